@@ -1,0 +1,1 @@
+//! Tensors, programs and operations for tremula.

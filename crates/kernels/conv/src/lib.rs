@@ -1,0 +1,1 @@
+//! Convolution CPU kernels for tremula.

@@ -1,0 +1,1 @@
+//! What tremula's CPU kernels share: the vector vocabulary and the task contract.

@@ -1,0 +1,1 @@
+//! Matrix multiplication CPU kernels for tremula.

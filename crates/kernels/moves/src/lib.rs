@@ -1,0 +1,1 @@
+//! Copy, gather, scatter, sort and scan CPU kernels for tremula.

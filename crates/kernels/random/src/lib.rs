@@ -1,0 +1,1 @@
+//! Random number CPU kernels for tremula.

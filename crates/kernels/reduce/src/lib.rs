@@ -1,0 +1,1 @@
+//! Reduction CPU kernels for tremula.

@@ -1,0 +1,1 @@
+//! Neural network layers on tremula's primitives.

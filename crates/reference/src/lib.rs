@@ -1,0 +1,1 @@
+//! Slow, obvious definitions that tremula is tested against.

@@ -1,0 +1,1 @@
+//! Element types, scalar conversions and formulas for tremula.
