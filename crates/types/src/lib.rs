@@ -1,1 +1,18 @@
-//! Element types, scalar conversions and formulas for tremula.
+//! The words that graphs and kernels share: element types, exact scalar conversions, formulas
+//! and convolution windows.
+#![forbid(unsafe_code)]
+
+mod element;
+mod formula;
+mod minifloat;
+mod ops;
+mod scalar;
+mod window;
+
+pub use element::{Element, ElementType};
+pub use formula::{Formula, Node, NodeId, Term};
+pub use half::{bf16, f16};
+pub use minifloat::{Minifloat, QuarterFormat, QuarterMetadata, Specials};
+pub use ops::{BinaryOp, ReduceOp, TernaryOp, UnaryOp};
+pub use scalar::Scalar;
+pub use window::Window;
