@@ -15,4 +15,4 @@ pub use canonical::{CanonicalDim, Span};
 pub use dim::{ConvDim, InputTransform, OutputTransform};
 pub use json::ConvDescription;
 pub use params::ConvParams;
-pub use recorded::{CanonicalConvolution, Convolution};
+pub use recorded::{CanonicalConvolution, ConvOperand, ConvRole, Convolution};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tremula_types::Window;
 
 use super::{ConvParams, Span};
-use crate::options::ConvOptions;
+use crate::options::{ConvOptions, MultiConvOptions};
 use crate::{Result, Tensor};
 
 /// The dimensions of a recorded operand that come before its field.
@@ -67,4 +67,33 @@ impl Convolution {
 fn view(tensor: &Tensor, span: &Span, axis: usize) -> Result<Tensor> {
     let slice = tensor.slice(span.range.clone(), axis)?;
     if span.reversed { slice.reverse(axis) } else { Ok(slice) }
+}
+
+/// Which tensor of a convolution something is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ConvRole {
+    /// The input.
+    Input,
+    /// The weights.
+    Weights,
+    /// The output.
+    Output,
+    /// One bias for each output channel.
+    Biases,
+}
+
+/// What a `create…` call made a variable for. A device may lay the variable out to suit that plan.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ConvOperand {
+    /// The convolutions that are planned together: one, unless it is a multi-convolution.
+    pub convolutions: Vec<(ConvParams, Arc<ConvOptions>)>,
+    /// How they share the tiles.
+    pub multi_options: MultiConvOptions,
+    /// Which of them the variable belongs to.
+    pub index: usize,
+    /// Which of its tensors the variable is.
+    pub role: ConvRole,
+    /// The variable in the shape that a [`Convolution`] gives that tensor; `[groups, out_channels]`
+    /// for biases.
+    pub view: Tensor,
 }
