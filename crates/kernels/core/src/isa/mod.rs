@@ -1,0 +1,222 @@
+//! The vector vocabulary: `fearless_simd`, plus the few things that it lacks. Each has a portable
+//! definition here, which an instruction set overrides where it can do better.
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use fearless_simd::prelude::*;
+use tremula_types::{Minifloat, f16};
+
+use crate::{Level, codec};
+
+/// The most floats in any level's vector.
+pub const MAX_LANES: usize = 16;
+
+/// A full-width vector of floats.
+pub type Vector<S> = <S as Simd>::f32s;
+
+/// An instruction set. Holding a value proves that the processor has it.
+pub trait Isa: Simd {
+    /// The level that it stands for.
+    const LEVEL: Level;
+    /// Floats in a vector.
+    const LANES: usize = Self::f32s::LEN;
+
+    /// The proof, unchecked.
+    ///
+    /// # Safety
+    /// The processor has this instruction set.
+    unsafe fn assume() -> Self;
+
+    /// Runs `body`, an `#[inline(always)]` closure, compiled for this instruction set.
+    ///
+    /// # Safety
+    /// The processor has this instruction set.
+    #[inline(always)]
+    unsafe fn enter<R>(body: impl FnOnce(Self) -> R) -> R {
+        // SAFETY: the caller vouches for the processor.
+        let simd = unsafe { Self::assume() };
+        simd.vectorize(
+            #[inline(always)]
+            move || body(simd),
+        )
+    }
+
+    /// A value in every lane.
+    #[inline(always)]
+    fn splat(self, value: f32) -> Vector<Self> {
+        Self::f32s::splat(self, value)
+    }
+
+    /// Loads a vector, at any alignment.
+    ///
+    /// # Safety
+    /// `LANES` floats can be read.
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> Vector<Self> {
+        // SAFETY: the caller vouches for the range, and a vector is laid out as its lanes.
+        unsafe { from.cast::<Vector<Self>>().read_unaligned() }
+    }
+
+    /// Stores a vector, at any alignment.
+    ///
+    /// # Safety
+    /// `LANES` floats can be written.
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, value: Vector<Self>) {
+        // SAFETY: as for `load`.
+        unsafe { to.cast::<Vector<Self>>().write_unaligned(value) }
+    }
+
+    /// Loads the first `count` lanes, at most `LANES`, and zeroes the rest.
+    ///
+    /// # Safety
+    /// `count` floats can be read.
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> Vector<Self> {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `from`, and `lanes` holds any vector.
+        unsafe {
+            copy_short(from, lanes.as_mut_ptr(), count);
+            self.load(lanes.as_ptr())
+        }
+    }
+
+    /// Stores the first `count` lanes, at most `LANES`.
+    ///
+    /// # Safety
+    /// `count` floats can be written.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize, value: Vector<Self>) {
+        // SAFETY: the caller vouches for `to`, and the vector has at least `count` lanes.
+        unsafe { copy_short(value.as_slice().as_ptr(), to, count) }
+    }
+
+    /// Stores past the caches where the processor can. End a task that does with [`stream_fence`].
+    ///
+    /// # Safety
+    /// `LANES` floats can be written, and `to` is aligned to a whole vector.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, value: Vector<Self>) {
+        // SAFETY: the caller vouches for the range.
+        unsafe { self.store(to, value) }
+    }
+
+    /// Loads `LANES` bytes, zero-extended.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> Self::u32s {
+        // SAFETY: the caller vouches for the range.
+        Self::u32s::from_fn(self, |lane| unsafe { from.add(lane).read() }.into())
+    }
+
+    /// Loads `LANES` 16-bit words, zero-extended.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn load_u16(self, from: *const u16) -> Self::u32s {
+        // SAFETY: the caller vouches for the range.
+        Self::u32s::from_fn(self, |lane| unsafe { from.add(lane).read() }.into())
+    }
+
+    /// Stores the low 16 bits of each lane.
+    ///
+    /// # Safety
+    /// `LANES` words can be written.
+    #[inline(always)]
+    unsafe fn store_u16(self, to: *mut u16, value: Self::u32s) {
+        let words = value.narrow(value);
+        // SAFETY: the caller vouches for the range; the first half of `words` is the lanes.
+        unsafe { to.copy_from_nonoverlapping(words.as_slice().as_ptr(), Self::LANES) }
+    }
+
+    /// Loads `LANES` halves as floats.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16) -> Vector<Self> {
+        // SAFETY: the caller vouches for the range.
+        codec::decode(self, Minifloat::HALF, unsafe { self.load_u16(from) })
+    }
+
+    /// Stores each lane as the nearest half.
+    ///
+    /// # Safety
+    /// `LANES` halves can be written.
+    #[inline(always)]
+    unsafe fn store_halves(self, to: *mut u16, value: Vector<Self>) {
+        for lane in 0..Self::LANES {
+            // SAFETY: the caller vouches for the range.
+            unsafe { to.add(lane).write(f16::from_f32(value[lane]).to_bits()) };
+        }
+    }
+
+    /// Transposes the square that the first `LANES` vectors make.
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {
+        // Each round of perfect shuffles rotates an element's (row, lane) index by one bit.
+        for _ in 0..Self::LANES.ilog2() {
+            let before = *rows;
+            for row in 0..Self::LANES / 2 {
+                (rows[2 * row], rows[2 * row + 1]) =
+                    before[row].interleave(before[row + Self::LANES / 2]);
+            }
+        }
+    }
+}
+
+impl Isa for fearless_simd::Fallback {
+    const LEVEL: Level = Level::Portable;
+
+    unsafe fn assume() -> Self {
+        Self::new()
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Isa for fearless_simd::aarch64::Neon {
+    const LEVEL: Level = Level::Neon;
+
+    unsafe fn assume() -> Self {
+        // SAFETY: the caller vouches for the processor.
+        unsafe { Self::assume_supported() }
+    }
+}
+
+/// Copies at most [`MAX_LANES`] elements in pieces of fixed size, which costs less than a call.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub(crate) unsafe fn copy_short<T>(from: *const T, to: *mut T, count: usize) {
+    macro_rules! pieces {
+        ($($piece:literal)*) => {$(
+            if count & $piece != 0 {
+                let at = count & !(2 * $piece - 1);
+                // SAFETY: the pieces are the binary digits of `count`, so they lie within it.
+                unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), $piece) };
+            }
+        )*};
+    }
+    pieces!(16 8 4 2 1);
+}
+
+/// Asks for a cache line, which need not be valid memory, to be brought to the second level.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    x86::prefetch(address.cast());
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Orders earlier [`Isa::stream`] stores before whatever follows.
+#[inline(always)]
+pub fn stream_fence() {
+    #[cfg(target_arch = "x86_64")]
+    x86::stream_fence();
+}

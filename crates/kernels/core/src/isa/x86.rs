@@ -1,0 +1,122 @@
+//! What x86-64's instruction sets do better than the portable definitions.
+
+use std::arch::x86_64::*;
+
+use fearless_simd::{
+    prelude::*,
+    x86::{Avx2, Avx512, Sse2},
+};
+
+use super::{Isa, MAX_LANES, Vector};
+use crate::Level;
+
+#[inline(always)]
+pub fn prefetch(address: *const i8) {
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(address) }
+}
+
+#[inline(always)]
+pub fn stream_fence() {
+    // SAFETY: every x86-64 has SSE.
+    unsafe { _mm_sfence() }
+}
+
+/// Defines methods of [`Isa`] whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($this:ident)? $(, $arg:ident: $ty:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($this)? $(, $arg: $ty)*) $(-> $result)? {
+            // SAFETY: the token proves the instruction set, and each body touches only the memory
+            // that the trait's method asks its caller to vouch for.
+            unsafe { $body }
+        }
+    )*};
+}
+
+impl Isa for Sse2 {
+    const LEVEL: Level = Level::Portable;
+
+    intrinsics! {
+        fn assume() -> Self { Self::assume_supported() }
+    }
+}
+
+impl Isa for Avx2 {
+    const LEVEL: Level = Level::Avx2;
+
+    // Masked stores are left out: they are microcoded on AMD processors before Zen 4.
+    intrinsics! {
+        fn assume() -> Self { Self::assume_supported() }
+        fn load_first(self, from: *const f32, count: usize) -> Vector<Self> {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
+            _mm256_maskload_ps(from, mask).simd_into(self)
+        }
+        fn stream(self, to: *mut f32, value: Vector<Self>) { _mm256_stream_ps(to, value.into()) }
+        fn load_u8(self, from: *const u8) -> Self::u32s {
+            _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())).simd_into(self)
+        }
+        fn load_u16(self, from: *const u16) -> Self::u32s {
+            _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())).simd_into(self)
+        }
+        fn load_halves(self, from: *const u16) -> Vector<Self> {
+            _mm256_cvtph_ps(_mm_loadu_si128(from.cast())).simd_into(self)
+        }
+        fn store_halves(self, to: *mut u16, value: Vector<Self>) {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.into()))
+        }
+    }
+
+    /// Crosses the 128-bit halves once, where the portable definition does in every round.
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe {
+            let mut halves = [_mm256_setzero_ps(); 8];
+            for row in 0..4 {
+                let (upper, lower) = (rows[row].into(), rows[row + 4].into());
+                halves[row] = _mm256_permute2f128_ps::<0x20>(upper, lower);
+                halves[row + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
+            }
+            for at in [0, 4] {
+                let low = _mm256_unpacklo_ps(halves[at], halves[at + 2]);
+                let high = _mm256_unpackhi_ps(halves[at], halves[at + 2]);
+                let odd_low = _mm256_unpacklo_ps(halves[at + 1], halves[at + 3]);
+                let odd_high = _mm256_unpackhi_ps(halves[at + 1], halves[at + 3]);
+                rows[at] = _mm256_unpacklo_ps(low, odd_low).simd_into(self);
+                rows[at + 1] = _mm256_unpackhi_ps(low, odd_low).simd_into(self);
+                rows[at + 2] = _mm256_unpacklo_ps(high, odd_high).simd_into(self);
+                rows[at + 3] = _mm256_unpackhi_ps(high, odd_high).simd_into(self);
+            }
+        }
+    }
+}
+
+impl Isa for Avx512 {
+    const LEVEL: Level = Level::Avx512;
+
+    intrinsics! {
+        fn assume() -> Self { Self::assume_supported() }
+        fn load_first(self, from: *const f32, count: usize) -> Vector<Self> {
+            _mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, from).simd_into(self)
+        }
+        fn store_first(self, to: *mut f32, count: usize, value: Vector<Self>) {
+            _mm512_mask_storeu_ps(to, ((1u32 << count) - 1) as u16, value.into())
+        }
+        fn stream(self, to: *mut f32, value: Vector<Self>) { _mm512_stream_ps(to, value.into()) }
+        fn load_u8(self, from: *const u8) -> Self::u32s {
+            _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())).simd_into(self)
+        }
+        fn load_u16(self, from: *const u16) -> Self::u32s {
+            _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())).simd_into(self)
+        }
+        fn load_halves(self, from: *const u16) -> Vector<Self> {
+            _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())).simd_into(self)
+        }
+        fn store_halves(self, to: *mut u16, value: Vector<Self>) {
+            let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value.into());
+            _mm256_storeu_si256(to.cast(), halves)
+        }
+    }
+}
