@@ -36,8 +36,17 @@ macro_rules! pairs_of_lists {
 impl ConvParamsBuilder {
     pub(super) fn new(ty: ElementType, field: &[usize], kernel: &[usize]) -> Self {
         let dims = field.iter().map(|&size| ConvDim::new(size, 1)).collect();
-        let params = ConvParams { dims, ..ConvParams::matmul(ty, ty, [1; 4]) };
-        Self { params, mistake: None }.each("the kernel shape", kernel, |dim, size| dim.kernel_size = size)
+        let params = ConvParams {
+            dims,
+            ..ConvParams::matmul(ty, ty, [1; 4])
+        };
+        Self {
+            params,
+            mistake: None,
+        }
+        .each("the kernel shape", kernel, |dim, size| {
+            dim.kernel_size = size
+        })
     }
 
     /// The output's type, where it differs from the input's.
@@ -103,9 +112,15 @@ impl ConvParamsBuilder {
     fn each<T: Copy>(mut self, name: &str, values: &[T], set: impl Fn(&mut ConvDim, T)) -> Self {
         let (given, rank) = (values.len(), self.params.dims.len());
         if given != rank {
-            self.mistake.get_or_insert(format!("{name} has {given} entries for {rank} spatial dimensions"));
+            self.mistake.get_or_insert(format!(
+                "{name} has {given} entries for {rank} spatial dimensions"
+            ));
         }
-        self.params.dims.iter_mut().zip(values).for_each(|(dim, &value)| set(dim, value));
+        self.params
+            .dims
+            .iter_mut()
+            .zip(values)
+            .for_each(|(dim, &value)| set(dim, value));
         self
     }
 }

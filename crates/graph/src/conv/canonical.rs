@@ -21,7 +21,10 @@ impl Span {
     fn of(size: usize, transform: &InputTransform) -> (Self, isize) {
         let range = transform.truncation[0]..size - transform.truncation[1];
         let reversed = transform.flip && range.len() > 1;
-        (Self { range, reversed }, transform.padding[usize::from(transform.flip)] as isize)
+        (
+            Self { range, reversed },
+            transform.padding[usize::from(transform.flip)] as isize,
+        )
     }
 
     /// Keeps the elements that are read in the turns `turns`.
@@ -30,7 +33,10 @@ impl Span {
             true => self.range.end - turns.end,
             false => self.range.start + turns.start,
         };
-        *self = Self { range: start..start + turns.len(), reversed: self.reversed && turns.len() > 1 };
+        *self = Self {
+            range: start..start + turns.len(),
+            reversed: self.reversed && turns.len() > 1,
+        };
     }
 
     /// The inverse of [`of`](Self::of), with `padding` in reading order.
@@ -39,7 +45,12 @@ impl Span {
             padding.reverse();
         }
         let truncation = [self.range.start, size - self.range.end];
-        InputTransform { truncation, dilation, padding, flip: self.reversed }
+        InputTransform {
+            truncation,
+            dilation,
+            padding,
+            flip: self.reversed,
+        }
     }
 }
 
@@ -71,20 +82,37 @@ impl ConvDim {
             input_dilation: self.input.dilation,
             padding: before_input - before_kernel - self.output.truncation[0] as isize,
         });
-        CanonicalDim { input, kernel, output, window }
+        CanonicalDim {
+            input,
+            kernel,
+            output,
+            window,
+        }
     }
 
     /// An equivalent dimension in which unused elements are truncated, outputs that are known to
     /// be zero are padding, and transforms with no effect are gone.
     pub(super) fn canonicalize(&self) -> Self {
-        let Some(CanonicalDim { input, kernel, output, window }) = self.canonical().trimmed() else {
+        let Some(CanonicalDim {
+            input,
+            kernel,
+            output,
+            window,
+        }) = self.canonical().trimmed()
+        else {
             return self.all_zero();
         };
-        let reach = dilated(window.output, window.stride) + dilated(window.kernel, window.dilation) - 1;
-        let after = reach as isize - window.padding - dilated(window.input, window.input_dilation) as isize;
+        let reach =
+            dilated(window.output, window.stride) + dilated(window.kernel, window.dilation) - 1;
+        let after =
+            reach as isize - window.padding - dilated(window.input, window.input_dilation) as isize;
         let positive = |extent: isize| extent.max(0).unsigned_abs();
         Self {
-            input: input.transform(self.input_size, window.input_dilation, [window.padding, after].map(positive)),
+            input: input.transform(
+                self.input_size,
+                window.input_dilation,
+                [window.padding, after].map(positive),
+            ),
             kernel: kernel.transform(self.kernel_size, window.dilation, [0; 2]),
             output: OutputTransform {
                 truncation: [-window.padding, -after].map(positive),
@@ -97,11 +125,19 @@ impl ConvDim {
 
     /// A dimension of the same sizes that reads nothing.
     fn all_zero(&self) -> Self {
-        let nothing = |size| InputTransform { truncation: [0, size], padding: [0, 1], ..Default::default() };
+        let nothing = |size| InputTransform {
+            truncation: [0, size],
+            padding: [0, 1],
+            ..Default::default()
+        };
         Self {
             input: nothing(self.input_size),
             kernel: nothing(self.kernel_size),
-            output: OutputTransform { truncation: [0, 1], stride: 1, padding: [0, self.output_size()] },
+            output: OutputTransform {
+                truncation: [0, 1],
+                stride: 1,
+                padding: [0, self.output_size()],
+            },
             ..*self
         }
     }
@@ -109,7 +145,10 @@ impl ConvDim {
     /// The pairs of an output and a tap that meet an input element, rather than a zero.
     pub(super) fn multiply_adds(&self) -> u128 {
         let window = self.canonical().window;
-        let mut sides = [(window.kernel, window.dilation), (window.output, window.stride)];
+        let mut sides = [
+            (window.kernel, window.dilation),
+            (window.output, window.stride),
+        ];
         sides.sort_unstable();
         let [(few, few_step), (many, many_step)] = sides;
         let gap = window.input_dilation;
@@ -122,9 +161,17 @@ impl ConvDim {
                 return 0;
             }
             // The positions `first + turn * many_step` that hold an element come once a period.
-            let turns = turns_within(first, many_step, many, dilated(window.input, gap) as isize - 1);
-            let phase = (-first as i128 / common as i128 * inverse - turns.start as i128).rem_euclid(period);
-            (turns.len() as u128).saturating_sub(phase as u128).div_ceil(period as u128)
+            let turns = turns_within(
+                first,
+                many_step,
+                many,
+                dilated(window.input, gap) as isize - 1,
+            );
+            let phase = (-first as i128 / common as i128 * inverse - turns.start as i128)
+                .rem_euclid(period);
+            (turns.len() as u128)
+                .saturating_sub(phase as u128)
+                .div_ceil(period as u128)
         };
         (0..few).map(count).sum()
     }
@@ -135,14 +182,35 @@ impl CanonicalDim {
     fn trimmed(mut self) -> Option<Self> {
         loop {
             let before = self.window;
-            let Window { stride, dilation, input_dilation, padding, .. } = before;
+            let Window {
+                stride,
+                dilation,
+                input_dilation,
+                padding,
+                ..
+            } = before;
             let last = |size: usize, step: usize| Some((size.checked_sub(1)? * step) as isize);
             let last_output = last(before.output, stride)?;
             let last_tap = last(before.kernel, dilation)?;
             let last_input = last(before.input, input_dilation)?;
-            let outputs = turns_within(last_tap - padding, stride, before.output, last_input + last_tap);
-            let taps = turns_within(last_output - padding, dilation, before.kernel, last_input + last_output);
-            let inputs = turns_within(padding, input_dilation, before.input, last_output + last_tap);
+            let outputs = turns_within(
+                last_tap - padding,
+                stride,
+                before.output,
+                last_input + last_tap,
+            );
+            let taps = turns_within(
+                last_output - padding,
+                dilation,
+                before.kernel,
+                last_input + last_output,
+            );
+            let inputs = turns_within(
+                padding,
+                input_dilation,
+                before.input,
+                last_output + last_tap,
+            );
 
             self.input.keep(&inputs);
             self.kernel.keep(&taps);
@@ -164,7 +232,13 @@ impl CanonicalDim {
 
 /// Those of `0..count` for which `first + turn * step` is within `0..=last`.
 fn turns_within(first: isize, step: usize, count: usize, last: isize) -> Range<usize> {
-    let turns_below = |bound: isize| (bound - first).max(0).unsigned_abs().div_ceil(step).min(count);
+    let turns_below = |bound: isize| {
+        (bound - first)
+            .max(0)
+            .unsigned_abs()
+            .div_ceil(step)
+            .min(count)
+    };
     turns_below(0)..turns_below(last + 1)
 }
 
@@ -176,9 +250,18 @@ fn simplified(window: Window) -> Window {
         step(window.kernel, window.dilation),
         step(window.input, window.input_dilation),
     ];
-    let factor = steps.into_iter().fold(window.padding.unsigned_abs(), gcd).max(1);
+    let factor = steps
+        .into_iter()
+        .fold(window.padding.unsigned_abs(), gcd)
+        .max(1);
     let [stride, dilation, input_dilation] = steps.map(|step| (step / factor).max(1));
-    Window { stride, dilation, input_dilation, padding: window.padding / factor as isize, ..window }
+    Window {
+        stride,
+        dilation,
+        input_dilation,
+        padding: window.padding / factor as isize,
+        ..window
+    }
 }
 
 fn gcd(a: usize, b: usize) -> usize {

@@ -17,7 +17,12 @@ pub struct InputTransform {
 
 impl Default for InputTransform {
     fn default() -> Self {
-        Self { truncation: [0; 2], dilation: 1, padding: [0; 2], flip: false }
+        Self {
+            truncation: [0; 2],
+            dilation: 1,
+            padding: [0; 2],
+            flip: false,
+        }
     }
 }
 
@@ -34,7 +39,11 @@ impl InputTransform {
 
     /// The output transform that takes a transformed tensor back to its own size.
     fn inverse(&self) -> OutputTransform {
-        OutputTransform { truncation: self.padding, stride: self.dilation, padding: self.truncation }
+        OutputTransform {
+            truncation: self.padding,
+            stride: self.dilation,
+            padding: self.truncation,
+        }
     }
 }
 
@@ -51,7 +60,11 @@ pub struct OutputTransform {
 
 impl Default for OutputTransform {
     fn default() -> Self {
-        Self { truncation: [0; 2], stride: 1, padding: [0; 2] }
+        Self {
+            truncation: [0; 2],
+            stride: 1,
+            padding: [0; 2],
+        }
     }
 }
 
@@ -77,7 +90,13 @@ impl ConvDim {
     /// A dimension with no transforms.
     pub fn new(input_size: usize, kernel_size: usize) -> Self {
         let (input, kernel, output) = Default::default();
-        Self { input_size, kernel_size, input, kernel, output }
+        Self {
+            input_size,
+            kernel_size,
+            input,
+            kernel,
+            output,
+        }
     }
 
     /// Elements of the output field.
@@ -91,7 +110,9 @@ impl ConvDim {
     }
 
     fn correlated_size(&self) -> usize {
-        self.input.transformed_size(self.input_size) - self.kernel.transformed_size(self.kernel_size) + 1
+        self.input.transformed_size(self.input_size)
+            - self.kernel.transformed_size(self.kernel_size)
+            + 1
     }
 
     fn unstrided_size(&self) -> usize {
@@ -100,7 +121,11 @@ impl ConvDim {
 
     /// The input transform that spreads the output back over every position of the correlation.
     fn output_inverse(&self) -> InputTransform {
-        let OutputTransform { truncation: [lower, upper], stride, padding } = self.output;
+        let OutputTransform {
+            truncation: [lower, upper],
+            stride,
+            padding,
+        } = self.output;
         let after_last_stride = self.unstrided_size().saturating_sub(1) % stride;
         InputTransform {
             truncation: padding,
@@ -136,8 +161,14 @@ impl ConvDim {
         Self {
             input_size: self.input_size,
             kernel_size: self.output_size(),
-            input: InputTransform { flip: self.input.flip ^ self.kernel.flip, ..self.input },
-            kernel: InputTransform { flip: self.kernel.flip, ..self.output_inverse() },
+            input: InputTransform {
+                flip: self.input.flip ^ self.kernel.flip,
+                ..self.input
+            },
+            kernel: InputTransform {
+                flip: self.kernel.flip,
+                ..self.output_inverse()
+            },
             output: self.kernel.inverse(),
         }
     }
@@ -146,12 +177,22 @@ impl ConvDim {
         let input = checked_size("input", self.input_size, &self.input)?;
         let kernel = checked_size("kernel", self.kernel_size, &self.kernel)?;
         ensure!(kernel > 0, "the kernel is empty");
-        ensure!(kernel <= input, "the kernel is larger than the input: {kernel} against {input}, once transformed");
-        let OutputTransform { truncation: [lower, upper], stride, padding } = self.output;
+        ensure!(
+            kernel <= input,
+            "the kernel is larger than the input: {kernel} against {input}, once transformed"
+        );
+        let OutputTransform {
+            truncation: [lower, upper],
+            stride,
+            padding,
+        } = self.output;
         within_limit("output", &[lower, upper, stride, padding[0], padding[1]])?;
         ensure!(stride > 0, "the stride is 0");
         let size = self.correlated_size();
-        ensure!(lower + upper <= size, "the output's truncation of {lower} + {upper} exceeds its size, {size}");
+        ensure!(
+            lower + upper <= size,
+            "the output's truncation of {lower} + {upper} exceeds its size, {size}"
+        );
         Ok(())
     }
 }
@@ -162,18 +203,38 @@ pub(super) fn dilated(size: usize, dilation: usize) -> usize {
 }
 
 fn checked_size(operand: &str, size: usize, transform: &InputTransform) -> Result<usize> {
-    let InputTransform { truncation: [lower, upper], dilation, padding, .. } = *transform;
-    within_limit(operand, &[size, lower, upper, dilation, padding[0], padding[1]])?;
+    let InputTransform {
+        truncation: [lower, upper],
+        dilation,
+        padding,
+        ..
+    } = *transform;
+    within_limit(
+        operand,
+        &[size, lower, upper, dilation, padding[0], padding[1]],
+    )?;
     ensure!(dilation > 0, "the {operand}'s dilation is 0");
-    ensure!(lower + upper <= size, "the {operand}'s truncation of {lower} + {upper} exceeds its size, {size}");
-    within_limit(operand, &[transform.truncated_size(size).saturating_sub(1).saturating_mul(dilation)])?;
+    ensure!(
+        lower + upper <= size,
+        "the {operand}'s truncation of {lower} + {upper} exceeds its size, {size}"
+    );
+    within_limit(
+        operand,
+        &[transform
+            .truncated_size(size)
+            .saturating_sub(1)
+            .saturating_mul(dilation)],
+    )?;
     Ok(transform.transformed_size(size))
 }
 
 fn within_limit(operand: &str, extents: &[usize]) -> Result<()> {
     if extents.iter().any(|&extent| extent > MAX_EXTENT) {
-        let limit = format_args!("the limit on a size, stride, dilation or padding is {MAX_EXTENT}");
-        return Err(Error::limit(format_args!("the {operand} is too large: {limit}")));
+        let limit =
+            format_args!("the limit on a size, stride, dilation or padding is {MAX_EXTENT}");
+        return Err(Error::limit(format_args!(
+            "the {operand} is too large: {limit}"
+        )));
     }
     Ok(())
 }

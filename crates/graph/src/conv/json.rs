@@ -63,13 +63,19 @@ fn read_params(node: &Node) -> Result<ConvParamsBuilder> {
     let both = node.optional("dataType", Node::value::<ElementType>)?;
     let ty = |key| {
         let missing = || OptionError::new(key, "this key is missing, and so is `dataType`");
-        node.optional(key, Node::value)?.or(both).ok_or_else(missing)
+        node.optional(key, Node::value)?
+            .or(both)
+            .ok_or_else(missing)
     };
     let count = |key| node.required(key, Node::value);
-    let field = node.optional("inputFieldShape", |shape| shape.array(Node::value))?.unwrap_or_default();
+    let field = node
+        .optional("inputFieldShape", |shape| shape.array(Node::value))?
+        .unwrap_or_default();
     let rank = field.len();
     let kernel = match rank {
-        0 => node.optional("kernelShape", |shape| list(shape, rank, Node::value))?.unwrap_or_default(),
+        0 => node
+            .optional("kernelShape", |shape| list(shape, rank, Node::value))?
+            .unwrap_or_default(),
         _ => node.required("kernelShape", |shape| list(shape, rank, Node::value))?,
     };
     let input = Transform::read(node, "inputTransform", rank, &["dilation", "flip"])?;
@@ -79,7 +85,10 @@ fn read_params(node: &Node) -> Result<ConvParamsBuilder> {
         .output_type(ty("outputType")?)
         .batch(count("batchSize")?)
         .groups(count("numConvGroups")?)
-        .channels(count("inputChannelsPerConvGroup")?, count("outputChannelsPerConvGroup")?)
+        .channels(
+            count("inputChannelsPerConvGroup")?,
+            count("outputChannelsPerConvGroup")?,
+        )
         .input_truncation(&input.truncation[0], &input.truncation[1])
         .input_dilation(&input.step)
         .padding(&input.padding[0], &input.padding[1])
@@ -105,28 +114,46 @@ struct Transform {
 impl Transform {
     /// `own_keys` are those that not every transform has, the step's first.
     fn read(parent: &Node, key: &str, rank: usize, own_keys: &[&str]) -> Result<Self> {
-        let ends @ [truncation_lower, truncation_upper, padding_lower, padding_upper] =
-            ["truncationLower", "truncationUpper", "paddingLower", "paddingUpper"];
+        let ends @ [
+            truncation_lower,
+            truncation_upper,
+            padding_lower,
+            padding_upper,
+        ] = [
+            "truncationLower",
+            "truncationUpper",
+            "paddingLower",
+            "paddingUpper",
+        ];
         let read = |node: &Node| {
             node.object(&[&ends, own_keys].concat())?;
             let sizes = |key, default| -> Result<_> {
-                Ok(node.optional(key, |sizes| list(sizes, rank, Node::value))?.unwrap_or(vec![default; rank]))
+                Ok(node
+                    .optional(key, |sizes| list(sizes, rank, Node::value))?
+                    .unwrap_or(vec![default; rank]))
             };
             Ok(Self {
                 truncation: [sizes(truncation_lower, 0)?, sizes(truncation_upper, 0)?],
                 step: sizes(own_keys[0], 1)?,
                 padding: [sizes(padding_lower, 0)?, sizes(padding_upper, 0)?],
-                flip: node.optional("flip", |flips| list(flips, rank, Node::boolean))?.unwrap_or(vec![false; rank]),
+                flip: node
+                    .optional("flip", |flips| list(flips, rank, Node::boolean))?
+                    .unwrap_or(vec![false; rank]),
             })
         };
-        parent.optional(key, read)?.map_or_else(|| read(&Node::Object(Vec::new())), Ok)
+        parent
+            .optional(key, read)?
+            .map_or_else(|| read(&Node::Object(Vec::new())), Ok)
     }
 }
 
 fn list<T>(node: &Node, rank: usize, read: fn(&Node) -> Result<T>) -> Result<Vec<T>> {
     let values = node.array(read)?;
     if values.len() != rank {
-        return Err(OptionError::expected(&format!("{rank} entries, as `inputFieldShape` has"), node));
+        return Err(OptionError::expected(
+            &format!("{rank} entries, as `inputFieldShape` has"),
+            node,
+        ));
     }
     Ok(values)
 }
@@ -137,12 +164,14 @@ fn read_metadata(node: &Node, operand: &str) -> Result<QuarterMetadata> {
     };
     let key = format!("fp8Scale{operand}");
     let scale = node.optional(&key, Node::value)?.unwrap_or(0);
-    QuarterMetadata::new(format, scale).ok_or_else(|| OptionError::expected("-32 to 31", scale).within(&key))
+    QuarterMetadata::new(format, scale)
+        .ok_or_else(|| OptionError::expected("-32 to 31", scale).within(&key))
 }
 
 impl OptionValue for ElementType {
     fn parse(text: &str) -> Result<Self> {
-        text.parse().map_err(|problem: String| OptionError::new("", problem))
+        text.parse()
+            .map_err(|problem: String| OptionError::new("", problem))
     }
 
     fn print(&self) -> String {
@@ -152,7 +181,9 @@ impl OptionValue for ElementType {
 
 impl OptionValue for QuarterFormat {
     fn parse(text: &str) -> Result<Self> {
-        let named = [Self::F143, Self::F152].into_iter().find(|format| format.print() == text);
+        let named = [Self::F143, Self::F152]
+            .into_iter()
+            .find(|format| format.print() == text);
         named.ok_or_else(|| OptionError::expected("F143 or F152", format!("`{text}`")))
     }
 

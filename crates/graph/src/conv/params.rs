@@ -51,9 +51,21 @@ impl ConvParams {
     }
 
     /// The convolution that multiplies `groups` pairs of matrices, `[m, k]` by `[k, n]`.
-    pub fn matmul(input_type: ElementType, output_type: ElementType, [groups, m, k, n]: [usize; 4]) -> Self {
+    pub fn matmul(
+        input_type: ElementType,
+        output_type: ElementType,
+        [groups, m, k, n]: [usize; 4],
+    ) -> Self {
         let dims = vec![ConvDim::new(1, 1)];
-        Self { input_type, output_type, batch: m, groups, in_channels: k, out_channels: n, dims }
+        Self {
+            input_type,
+            output_type,
+            batch: m,
+            groups,
+            in_channels: k,
+            out_channels: n,
+            dims,
+        }
     }
 
     /// The input's spatial sizes.
@@ -73,42 +85,66 @@ impl ConvParams {
 
     /// `[batch, groups * in_channels, field..]`.
     pub fn input_shape(&self) -> Vec<usize> {
-        self.shape(&[self.batch, self.groups * self.in_channels], |dim| dim.input_size)
+        self.shape(&[self.batch, self.groups * self.in_channels], |dim| {
+            dim.input_size
+        })
     }
 
     /// `[groups, out_channels, in_channels, kernel..]`.
     pub fn weights_shape(&self) -> Vec<usize> {
-        self.shape(&[self.groups, self.out_channels, self.in_channels], |dim| dim.kernel_size)
+        self.shape(&[self.groups, self.out_channels, self.in_channels], |dim| {
+            dim.kernel_size
+        })
     }
 
     /// `[batch, groups * out_channels, output field..]`.
     pub fn output_shape(&self) -> Vec<usize> {
-        self.shape(&[self.batch, self.groups * self.out_channels], ConvDim::output_size)
+        self.shape(
+            &[self.batch, self.groups * self.out_channels],
+            ConvDim::output_size,
+        )
     }
 
     /// The shapes of the input, the weights and the output, with groups in a dimension of their own.
     pub fn grouped_shapes(&self) -> [Vec<usize>; 3] {
         [
-            self.shape(&[self.batch, self.groups, self.in_channels], |dim| dim.input_size),
+            self.shape(&[self.batch, self.groups, self.in_channels], |dim| {
+                dim.input_size
+            }),
             self.weights_shape(),
-            self.shape(&[self.batch, self.groups, self.out_channels], ConvDim::output_size),
+            self.shape(
+                &[self.batch, self.groups, self.out_channels],
+                ConvDim::output_size,
+            ),
         ]
     }
 
     fn shape(&self, leading: &[usize], size: impl Fn(&ConvDim) -> usize) -> Vec<usize> {
-        leading.iter().copied().chain(self.dims.iter().map(size)).collect()
+        leading
+            .iter()
+            .copied()
+            .chain(self.dims.iter().map(size))
+            .collect()
     }
 
     /// The convolution that gives the gradient of the input. Its operands are the gradient of the
     /// output, and the weights with channels transposed and every spatial dimension reversed.
     pub fn gradient(&self) -> Self {
-        Self { in_channels: self.out_channels, out_channels: self.in_channels, ..self.map_dims(ConvDim::gradient) }
+        Self {
+            in_channels: self.out_channels,
+            out_channels: self.in_channels,
+            ..self.map_dims(ConvDim::gradient)
+        }
     }
 
     /// The convolution that gives the gradient of the weights. It sums over samples, and the
     /// gradient of the output is its kernel.
     pub fn weight_update(&self) -> Self {
-        Self { batch: self.in_channels, in_channels: self.batch, ..self.map_dims(ConvDim::weight_update) }
+        Self {
+            batch: self.in_channels,
+            in_channels: self.batch,
+            ..self.map_dims(ConvDim::weight_update)
+        }
     }
 
     /// Parameters that compute the same from the same tensors, in which unused elements are
@@ -118,27 +154,48 @@ impl ConvParams {
     }
 
     fn map_dims(&self, map: impl Fn(&ConvDim) -> ConvDim) -> Self {
-        Self { dims: self.dims.iter().map(map).collect(), ..*self }
+        Self {
+            dims: self.dims.iter().map(map).collect(),
+            ..*self
+        }
     }
 
     /// Twice the multiply-adds, leaving out those on padding and on the zeros of a dilation. Both
     /// gradients take as many.
     pub fn flops(&self) -> u64 {
-        let counts = [2, self.batch, self.groups, self.in_channels, self.out_channels].map(|count| count as u128);
-        let factors = counts.into_iter().chain(self.dims.iter().map(ConvDim::multiply_adds));
-        factors.fold(1, u128::saturating_mul).try_into().unwrap_or(u64::MAX)
+        let counts = [
+            2,
+            self.batch,
+            self.groups,
+            self.in_channels,
+            self.out_channels,
+        ]
+        .map(|count| count as u128);
+        let factors = counts
+            .into_iter()
+            .chain(self.dims.iter().map(ConvDim::multiply_adds));
+        factors
+            .fold(1, u128::saturating_mul)
+            .try_into()
+            .unwrap_or(u64::MAX)
     }
 
     /// Checks the types, that every dimension has a result, and that no size overflows.
     pub fn validate(&self) -> Result<()> {
-        self.check_types().and_then(|()| self.check_sizes()).map_err(|error| error.context("convolution"))
+        self.check_types()
+            .and_then(|()| self.check_sizes())
+            .map_err(|error| error.context("convolution"))
     }
 
     fn check_sizes(&self) -> Result<()> {
         for (index, dim) in self.dims.iter().enumerate() {
-            dim.validate().map_err(|error| error.context(format_args!("spatial dimension {index}")))?;
+            dim.validate()
+                .map_err(|error| error.context(format_args!("spatial dimension {index}")))?;
         }
-        for (operand, shape) in ["input", "weights", "output"].iter().zip(self.grouped_shapes()) {
+        for (operand, shape) in ["input", "weights", "output"]
+            .iter()
+            .zip(self.grouped_shapes())
+        {
             limits::element_count(&shape).map_err(|error| error.context(operand))?;
         }
         Ok(())
@@ -146,11 +203,20 @@ impl ConvParams {
 
     fn check_types(&self) -> Result<()> {
         let (input, output) = (self.input_type, self.output_type);
-        ensure!(input.is_float() || input.is_fp8(), "the input type must be floating-point, not {input}");
-        ensure!(output.is_float(), "the output type must be float, half or bfloat16, not {output}");
+        ensure!(
+            input.is_float() || input.is_fp8(),
+            "the input type must be floating-point, not {input}"
+        );
+        ensure!(
+            output.is_float(),
+            "the output type must be float, half or bfloat16, not {output}"
+        );
         if [input, output].contains(&ElementType::Double) {
             let is_matmul = self.dims.iter().all(|dim| *dim == ConvDim::new(1, 1));
-            ensure!(input == output && is_matmul, "double works only in a matmul of doubles that gives doubles");
+            ensure!(
+                input == output && is_matmul,
+                "double works only in a matmul of doubles that gives doubles"
+            );
         }
         Ok(())
     }
@@ -163,7 +229,13 @@ impl fmt::Display for ConvParams {
         if self.output_type != self.input_type {
             write!(f, "->{}", self.output_type)?;
         }
-        write!(f, " n{} {}->{}", self.batch, self.groups * self.in_channels, self.groups * self.out_channels)?;
+        write!(
+            f,
+            " n{} {}->{}",
+            self.batch,
+            self.groups * self.in_channels,
+            self.groups * self.out_channels
+        )?;
         let lists = [
             ("", self.input_field()),
             ("k", self.kernel_shape()),
@@ -172,7 +244,10 @@ impl fmt::Display for ConvParams {
             ("up", self.shape(&[], |dim| dim.input.dilation)),
             ("g", vec![self.groups]),
         ];
-        for (label, sizes) in lists.iter().filter(|(_, sizes)| sizes.iter().any(|&size| size != 1)) {
+        for (label, sizes) in lists
+            .iter()
+            .filter(|(_, sizes)| sizes.iter().any(|&size| size != 1))
+        {
             let sizes: Vec<_> = sizes.iter().map(usize::to_string).collect();
             write!(f, " {label}{}", sizes.join("x"))?;
         }

@@ -45,13 +45,20 @@ pub struct CanonicalConvolution {
 impl Convolution {
     /// The canonical form. If its output has elements, so have its input and its weights.
     pub fn canonical(&self) -> Result<CanonicalConvolution> {
-        let (mut input, mut weights, mut output) = (self.input.clone(), self.weights.clone(), self.output.clone());
+        let (mut input, mut weights, mut output) = (
+            self.input.clone(),
+            self.weights.clone(),
+            self.output.clone(),
+        );
         let (mut windows, mut zeros) = (Vec::new(), Vec::new());
         for (dim, axis) in self.params.dims.iter().zip(LEADING_DIMS..) {
             let dim = dim.canonical();
             input = view(&input, &dim.input, axis)?;
             weights = view(&weights, &dim.kernel, axis)?;
-            zeros.extend([output.slice(..dim.output.start, axis)?, output.slice(dim.output.end.., axis)?]);
+            zeros.extend([
+                output.slice(..dim.output.start, axis)?,
+                output.slice(dim.output.end.., axis)?,
+            ]);
             output = output.slice(dim.output, axis)?;
             windows.push(dim.window);
         }
@@ -60,13 +67,23 @@ impl Convolution {
             output = output.slice(..0, 0)?;
         }
         zeros.retain(|piece| !piece.is_empty());
-        Ok(CanonicalConvolution { input, weights, output, windows, zeros })
+        Ok(CanonicalConvolution {
+            input,
+            weights,
+            output,
+            windows,
+            zeros,
+        })
     }
 }
 
 fn view(tensor: &Tensor, span: &Span, axis: usize) -> Result<Tensor> {
     let slice = tensor.slice(span.range.clone(), axis)?;
-    if span.reversed { slice.reverse(axis) } else { Ok(slice) }
+    if span.reversed {
+        slice.reverse(axis)
+    } else {
+        Ok(slice)
+    }
 }
 
 /// Which tensor of a convolution something is.

@@ -137,7 +137,11 @@ pub struct PlanConstraints {
 }
 
 const METHOD: &str = "method";
-const BLOCKS: [&str; 3] = ["convGroupsPerGroup", "inChansPerGroup", "partialChansPerGroup"];
+const BLOCKS: [&str; 3] = [
+    "convGroupsPerGroup",
+    "inChansPerGroup",
+    "partialChansPerGroup",
+];
 
 impl FromStr for PlanConstraints {
     type Err = OptionError;
@@ -152,7 +156,10 @@ impl FromStr for PlanConstraints {
             if key != METHOD && !BLOCKS.contains(&key.as_str()) {
                 let known = [&[METHOD, "0", "1"][..], &BLOCKS].concat();
                 let index = index(key).map_err(|_| OptionError::unknown_key(key, &known))?;
-                levels.insert(index, Grammar::read(level).map_err(|error| error.within(key))?);
+                levels.insert(
+                    index,
+                    Grammar::read(level).map_err(|error| error.within(key))?,
+                );
             }
         }
         let method = node.optional(METHOD, |method| {
@@ -173,12 +180,21 @@ impl FromStr for PlanConstraints {
 impl fmt::Display for PlanConstraints {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let empty = || Node::Object(Vec::new());
-        let sizes = [self.conv_groups_per_group, self.in_chans_per_group, self.partial_chans_per_group];
-        let blocks = BLOCKS.iter().zip(sizes).map(|(key, size)| (key.to_string(), size.write()));
+        let sizes = [
+            self.conv_groups_per_group,
+            self.in_chans_per_group,
+            self.partial_chans_per_group,
+        ];
+        let blocks = BLOCKS
+            .iter()
+            .zip(sizes)
+            .map(|(key, size)| (key.to_string(), size.write()));
         // A level stays even when it is empty: naming one that plans lack is an error.
         let levels = (self.levels.iter())
             .map(|(index, level)| (index.to_string(), Some(level.write().unwrap_or_else(empty))));
-        let members = levels.chain([(METHOD.into(), self.method.write())]).chain(blocks);
+        let members = levels
+            .chain([(METHOD.into(), self.method.write())])
+            .chain(blocks);
         object(members).unwrap_or_else(empty).fmt(f)
     }
 }
@@ -189,12 +205,19 @@ impl OptionValue for PlanConstraints {
     }
 
     fn print(&self) -> String {
-        if *self == Self::default() { String::new() } else { self.to_string() }
+        if *self == Self::default() {
+            String::new()
+        } else {
+            self.to_string()
+        }
     }
 }
 
 fn object(members: impl IntoIterator<Item = (String, Option<Node>)>) -> Option<Node> {
-    let members: Vec<_> = members.into_iter().filter_map(|(key, node)| Some((key, node?))).collect();
+    let members: Vec<_> = members
+        .into_iter()
+        .filter_map(|(key, node)| Some((key, node?)))
+        .collect();
     (!members.is_empty()).then_some(Node::Object(members))
 }
 
@@ -237,18 +260,28 @@ impl Grammar for BTreeSet<u32> {
     }
 
     fn write(&self) -> Option<Node> {
-        Some(Node::Array(self.iter().filter_map(Grammar::write).collect()))
+        Some(Node::Array(
+            self.iter().filter_map(Grammar::write).collect(),
+        ))
     }
 }
 
 impl Grammar for BTreeMap<u64, u32> {
     fn read(node: &Node) -> Result<Self> {
         (node.members()?.iter())
-            .map(|(key, split)| Ok((index(key)?, split.value().map_err(|error| error.within(key))?)))
+            .map(|(key, split)| {
+                Ok((
+                    index(key)?,
+                    split.value().map_err(|error| error.within(key))?,
+                ))
+            })
             .collect()
     }
 
     fn write(&self) -> Option<Node> {
-        object(self.iter().map(|(dimension, split)| (dimension.to_string(), split.write())))
+        object(
+            self.iter()
+                .map(|(dimension, split)| (dimension.to_string(), split.write())),
+        )
     }
 }

@@ -43,7 +43,10 @@ impl Pass {
     /// Whether this is one of the `FC_*` passes.
     pub fn is_fully_connected(self) -> bool {
         use Pass::*;
-        matches!(self, FcInferenceFwd | FcTrainingFwd | FcTrainingBwd | FcTrainingWu)
+        matches!(
+            self,
+            FcInferenceFwd | FcTrainingFwd | FcTrainingBwd | FcTrainingWu
+        )
     }
 }
 

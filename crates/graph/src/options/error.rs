@@ -14,12 +14,18 @@ pub struct OptionError {
 impl OptionError {
     /// An error at `path`.
     pub fn new(path: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { path: path.into(), problem: problem.into() }
+        Self {
+            path: path.into(),
+            problem: problem.into(),
+        }
     }
 
     /// A value that is not of the `expected` kind. The caller adds the path.
     pub fn expected(expected: &str, found: impl fmt::Display) -> Self {
-        Self::new("", format!("expected {expected}, found {}", abridge(&found.to_string())))
+        Self::new(
+            "",
+            format!("expected {expected}, found {}", abridge(&found.to_string())),
+        )
     }
 
     /// A key that is none of `known`. It suggests the nearest, or lists them when none is near.
@@ -28,14 +34,22 @@ impl OptionError {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("the keys here are {}", known.join(", ")),
         };
-        let path = if key.is_empty() { "\"\"".into() } else { abridge(key) };
+        let path = if key.is_empty() {
+            "\"\"".into()
+        } else {
+            abridge(key)
+        };
         Self::new(path, format!("unknown key; {hint}"))
     }
 
     /// The same error, seen from the object that holds `key`.
     #[must_use]
     pub fn within(mut self, key: &str) -> Self {
-        let dot = if key.is_empty() || self.path.is_empty() { "" } else { "." };
+        let dot = if key.is_empty() || self.path.is_empty() {
+            ""
+        } else {
+            "."
+        };
         self.path = format!("{key}{dot}{}", self.path);
         self
     }

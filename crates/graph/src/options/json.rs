@@ -79,21 +79,32 @@ impl Node {
 
     /// Checks that this is an object with no key outside `known`.
     pub fn object(&self, known: &[&str]) -> Result<&Self> {
-        match self.members()?.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+        match self
+            .members()?
+            .iter()
+            .find(|(key, _)| !known.contains(&key.as_str()))
+        {
             Some((key, _)) => Err(OptionError::unknown_key(key, known)),
             None => Ok(self),
         }
     }
 
     /// Reads the member `key` with `read`, if it is there.
-    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         let member = self.members()?.iter().find(|(name, _)| name == key);
-        member.map(|(_, node)| read(node).map_err(|error| error.within(key))).transpose()
+        member
+            .map(|(_, node)| read(node).map_err(|error| error.within(key)))
+            .transpose()
     }
 
     /// Reads the member `key` with `read`. It must be there.
     pub fn required<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        self.optional(key, read)?.ok_or_else(|| OptionError::new(key, "this key is missing"))
+        self.optional(key, read)?
+            .ok_or_else(|| OptionError::new(key, "this key is missing"))
     }
 }
 
@@ -112,9 +123,10 @@ impl From<&Node> for serde_json::Value {
                 .or_else(|_| text.parse().map(Self::Bool))
                 .unwrap_or_else(|_| text.as_str().into()),
             Node::Array(items) => items.iter().map(Self::from).collect(),
-            Node::Object(members) => {
-                members.iter().map(|(key, node)| (key.clone(), Self::from(node))).collect()
-            }
+            Node::Object(members) => members
+                .iter()
+                .map(|(key, node)| (key.clone(), Self::from(node)))
+                .collect(),
         }
     }
 }

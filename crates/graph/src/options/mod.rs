@@ -23,8 +23,8 @@ mod tests;
 mod value;
 
 pub use constraints::{
-    ChannelSplitConstraints, LevelConstraints, MethodConstraints, MethodType,
-    PartitionConstraints, PlanConstraints, TransformConstraints,
+    ChannelSplitConstraints, LevelConstraints, MethodConstraints, MethodType, PartitionConstraints,
+    PlanConstraints, TransformConstraints,
 };
 pub use conv::{ConvOptions, CpuMethod, MultiConvOptions, PartialsType, Pass, PlanType};
 pub use elementwise::{MapOptions, ReduceOptions, ScaledAddOptions};

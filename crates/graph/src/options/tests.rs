@@ -1,7 +1,10 @@
 use super::*;
 
 fn refusal(key: &str, value: &str) -> String {
-    ConvOptions::default().with(key, value).unwrap_err().to_string()
+    ConvOptions::default()
+        .with(key, value)
+        .unwrap_err()
+        .to_string()
 }
 
 #[test]
@@ -25,19 +28,34 @@ fn printed_options_parse_back() {
         again.set(key, &value).unwrap();
     }
     assert_eq!(again, options);
-    assert_eq!(again.with("planConstraints", "").unwrap().plan_constraints, Default::default());
+    assert_eq!(
+        again.with("planConstraints", "").unwrap().plan_constraints,
+        Default::default()
+    );
 }
 
 #[test]
 fn errors_give_the_path_and_the_nearest_key() {
-    assert_eq!(refusal("partials_type", "half"), "`partials_type`: unknown key; did you mean `partialsType`?");
-    assert_eq!(refusal("partialsType", "Half"), "`partialsType`: expected one of half, float, found `Half`");
     assert_eq!(
-        refusal("planConstraints", r#"{"0": {"partition": {"inChanSplit": {"paralel": 2}}}}"#),
+        refusal("partials_type", "half"),
+        "`partials_type`: unknown key; did you mean `partialsType`?"
+    );
+    assert_eq!(
+        refusal("partialsType", "Half"),
+        "`partialsType`: expected one of half, float, found `Half`"
+    );
+    assert_eq!(
+        refusal(
+            "planConstraints",
+            r#"{"0": {"partition": {"inChanSplit": {"paralel": 2}}}}"#
+        ),
         "`planConstraints.0.partition.inChanSplit.paralel`: unknown key; did you mean `parallel`?"
     );
     assert_eq!(
-        refusal("planConstraints", r#"{"0": {"transform": {"expandDims": 1}}}"#),
+        refusal(
+            "planConstraints",
+            r#"{"0": {"transform": {"expandDims": 1}}}"#
+        ),
         "`planConstraints.0.transform.expandDims`: expected an array, found 1"
     );
 }
@@ -48,7 +66,12 @@ fn bad_values_are_refused() {
         assert!(refusal("availableMemoryProportion", value).contains("expected a number"));
     }
     assert!(refusal("enableFastReduce", "1").contains("true or false"));
-    assert!(ConvOptions::default().available_memory_proportion(f64::NAN).validate().is_err());
+    assert!(
+        ConvOptions::default()
+            .available_memory_proportion(f64::NAN)
+            .validate()
+            .is_err()
+    );
     assert!(MatMulOptions::default().with("pass", "NONE").is_err());
     for constraints in [
         r#"{"method": {}}"#,
@@ -66,8 +89,14 @@ fn bad_values_are_refused() {
 
 #[test]
 fn matmul_options_become_convolution_options() {
-    let options = MatMulOptions::from_json(r#"{"fullyConnectedPass": "TRAINING_WU", "gatherOutput": true}"#);
-    let expected = ConvOptions::default().pass(Pass::FcTrainingWu).gather_conv_output(true);
+    let options =
+        MatMulOptions::from_json(r#"{"fullyConnectedPass": "TRAINING_WU", "gatherOutput": true}"#);
+    let expected = ConvOptions::default()
+        .pass(Pass::FcTrainingWu)
+        .gather_conv_output(true);
     assert_eq!(ConvOptions::from(&options.unwrap()), expected);
-    assert_eq!(ConvOptions::from(&MatMulOptions::default()).pass, Pass::NoneMatmul);
+    assert_eq!(
+        ConvOptions::from(&MatMulOptions::default()).pass,
+        Pass::NoneMatmul
+    );
 }
