@@ -1,0 +1,293 @@
+//! Stable sorts along one dimension, of which only the first few results may be wanted.
+
+mod key;
+
+use std::slice;
+
+use key::{Key, Ranking};
+use tremula_kernel::{Buffers, Isa, Kernel, Machine, Operand, Routine, for_level};
+use tremula_types::SortOrder;
+
+use crate::{
+    lines::{BUNDLE, Lines},
+    number::{Word, with_word},
+};
+
+const INPUT: usize = 0;
+const VALUES: usize = 1;
+const POSITIONS: usize = 2;
+
+/// Keys that are tested together against the worst one kept so far.
+const BATCH: usize = 32;
+
+/// The first `k` elements of each line in sorted order, and where they came from.
+///
+/// The operands are the input, then those of `values` and `indices` that are present.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sort {
+    /// The input's shape. That of the outputs has `k` along the axis.
+    pub shape: Vec<usize>,
+    /// The dimension to sort along.
+    pub axis: usize,
+    /// How many elements to keep, at most the axis's size.
+    pub k: usize,
+    /// The direction. Equal elements, the two zeros among them, keep their order in both.
+    pub order: SortOrder,
+    /// Whether NaN comes first in either direction, as arg-min needs. Otherwise it is the greatest.
+    pub nan_first: bool,
+    /// Elements of any type but quarter.
+    pub input: Operand,
+    /// The elements kept, of the input's type.
+    pub values: Option<Operand>,
+    /// Their positions along the axis, of an integer type that holds them.
+    pub indices: Option<Operand>,
+}
+
+impl Sort {
+    /// Plans the sort.
+    ///
+    /// # Panics
+    /// If `k` is beyond the axis's size, or the type is quarter.
+    pub fn plan(&self, machine: &Machine) -> Routine {
+        let length = self.shape[self.axis];
+        assert!(self.k <= length, "a line of {length} has no top {}", self.k);
+        if self.k == 0 || self.shape.contains(&0) {
+            crate::nothing("sort")
+        } else if self.input.ty.size() <= 4 && u32::try_from(length).is_ok() {
+            self.plan_with::<u32>(machine)
+        } else {
+            self.plan_with::<u64>(machine)
+        }
+    }
+
+    fn plan_with<K: Key>(&self, machine: &Machine) -> Routine {
+        let outputs = [&self.values, &self.indices].map(Option::as_ref);
+        let [values, indices] = outputs.map(|output| output.unwrap_or(&self.input));
+        let effort = 16 + 32 * self.k.ilog2() as usize;
+        let lines = Lines::new(
+            &self.shape,
+            self.axis,
+            [&self.input, values, indices],
+            effort,
+            machine,
+        );
+        let description = format!("sort keeping {} of lines of {}", self.k, lines.length);
+        let element = self.input.ty.size();
+        let kernel = Sorter::<K> {
+            k: self.k,
+            room: lines.length.min(2 * self.k + 2 * BATCH),
+            ranking: Ranking::new(self.input.ty, self.order, self.nan_first),
+            read: for_level!(machine.level, S => with_word!(element, T => Ranking::read::<S, T> as Read<K>)),
+            body: for_level!(machine.level, S => Sorter::sort::<S> as Body<K>),
+            values: self
+                .values
+                .as_ref()
+                .map(|_| with_word!(element, T => copy::<T> as unsafe fn(_, _))),
+            position_bytes: self.indices.as_ref().map(|indices| indices.ty.size()),
+            lines,
+        };
+        Routine::single(kernel, description)
+    }
+}
+
+unsafe fn copy<T: Word>(from: *const u8, to: *mut u8) {
+    // SAFETY: the caller gives an element of each operand.
+    unsafe { to.cast::<T>().write(from.cast::<T>().read()) }
+}
+
+type Read<K> = unsafe fn(Ranking<K>, *const u8, isize, &mut [K]);
+type Body<K> = unsafe fn(&Sorter<K>, &[*mut u8; 3], usize, *mut u8);
+
+/// Its unsafe methods take the first elements of a bundle of the planned operands.
+struct Sorter<K> {
+    lines: Lines<3>,
+    k: usize,
+    /// The entries that a line keeps before it drops all but the best `k`.
+    room: usize,
+    ranking: Ranking<K>,
+    read: Read<K>,
+    body: Body<K>,
+    values: Option<unsafe fn(*const u8, *mut u8)>,
+    position_bytes: Option<usize>,
+}
+
+impl<K: Key> Kernel for Sorter<K> {
+    fn tasks(&self) -> usize {
+        self.lines.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        3 * BUNDLE * size_of::<K>() + self.room * size_of::<K::Entry>()
+    }
+
+    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        // An output that is absent borrows another operand's address, and is never written.
+        let values = usize::from(self.values.is_some());
+        let positions = values + usize::from(self.position_bytes.is_some());
+        let operands = [INPUT, values, positions].map(|operand| buffers.operands[operand]);
+        for (first, count) in self.lines.of_task(task, operands) {
+            // SAFETY: the bundle lies in the planned operands, and scratch has the planned size.
+            unsafe { (self.body)(self, &first, count, scratch) };
+        }
+    }
+}
+
+impl<K: Key> Sorter<K> {
+    unsafe fn sort<S: Isa>(&self, first: &[*mut u8; 3], count: usize, scratch: *mut u8) {
+        // SAFETY: the parts are those that `scratch_bytes` counts, and the lines are the bundle's.
+        unsafe {
+            let keys = slice::from_raw_parts_mut(scratch.cast::<K>(), 3 * BUNDLE);
+            let entries = scratch.cast::<K>().add(3 * BUNDLE).cast();
+            let entries = slice::from_raw_parts_mut(entries, self.room);
+            S::enter(
+                #[inline(always)]
+                move |_| {
+                    if self.k == 1 && (self.lines.are_interleaved() || self.lines.length < BATCH) {
+                        return self.best_of_each(first, count, keys);
+                    }
+                    for line in 0..count {
+                        if self.k == 1 {
+                            self.emit(first, line, 0, self.best(first, line, keys));
+                            continue;
+                        }
+                        let candidates = self.candidates(first, line, keys, entries);
+                        for (rank, &entry) in sorted(candidates, self.k).iter().enumerate() {
+                            self.emit(first, line, rank, K::split(entry).1);
+                        }
+                    }
+                },
+            )
+        }
+    }
+
+    /// The keys of as much of a line, from `start` on, as `keys` holds.
+    #[inline(always)]
+    unsafe fn keys<'a>(
+        &self,
+        first: &[*mut u8; 3],
+        line: usize,
+        start: usize,
+        keys: &'a mut [K],
+    ) -> &'a [K] {
+        let count = keys.len().min(self.lines.length - start);
+        let from = self.lines.element(first, INPUT, line, start);
+        // SAFETY: these elements are in the line.
+        unsafe {
+            (self.read)(
+                self.ranking,
+                from,
+                self.lines.along[INPUT],
+                &mut keys[..count],
+            )
+        };
+        &keys[..count]
+    }
+
+    /// The position of a line's first element in sorted order.
+    #[inline(always)]
+    unsafe fn best(&self, first: &[*mut u8; 3], line: usize, keys: &mut [K]) -> usize {
+        let (mut best, mut position) = (!K::default(), 0);
+        for start in (0..self.lines.length).step_by(keys.len()) {
+            // SAFETY: `start` is in the line.
+            let keys = unsafe { self.keys(first, line, start, keys) };
+            let challenger = least(keys.iter().copied());
+            if challenger < best {
+                let places = (0..).zip(keys);
+                let place =
+                    least(places.map(|(at, &key)| if key == challenger { at } else { u32::MAX }));
+                (best, position) = (challenger, start + place as usize);
+            }
+        }
+        position
+    }
+
+    /// Emits the first element in sorted order of every line, advancing them all together.
+    #[inline(always)]
+    unsafe fn best_of_each(&self, first: &[*mut u8; 3], count: usize, room: &mut [K]) {
+        let (keys, room) = room.split_at_mut(count);
+        let (bests, room) = room.split_at_mut(count);
+        let positions = &mut room[..count];
+        bests.fill(!K::default());
+        positions.fill(K::default());
+        for at in 0..self.lines.length {
+            let from = self.lines.element(first, INPUT, 0, at);
+            // SAFETY: these are the elements at one position of the bundle's lines.
+            unsafe { (self.read)(self.ranking, from, self.lines.across[INPUT], keys) };
+            for ((&key, best), position) in keys.iter().zip(&mut *bests).zip(&mut *positions) {
+                *position =
+                    std::hint::select_unpredictable(key < *best, K::truncate(at as u64), *position);
+                *best = key.min(*best);
+            }
+        }
+        for (line, &position) in positions.iter().enumerate() {
+            // SAFETY: the position is in the line.
+            unsafe { self.emit(first, line, 0, position.into() as usize) };
+        }
+    }
+
+    /// Entries of a line that include its best `k`. Once that many are known, most batches hold
+    /// nothing better, and are passed over after one vector test.
+    #[inline(always)]
+    unsafe fn candidates<'a>(
+        &self,
+        first: &[*mut u8; 3],
+        line: usize,
+        keys: &mut [K],
+        entries: &'a mut [K::Entry],
+    ) -> &'a mut [K::Entry] {
+        let (mut count, mut worst) = (0, None);
+        for start in (0..self.lines.length).step_by(keys.len()) {
+            // SAFETY: `start` is in the line.
+            let keys = unsafe { self.keys(first, line, start, keys) };
+            for (start, batch) in (start..).step_by(BATCH).zip(keys.chunks(BATCH)) {
+                if worst.is_some_and(|worst| least(batch.iter().copied()) >= worst) {
+                    continue;
+                }
+                if count + batch.len() > entries.len() {
+                    worst = Some(K::split(keep_best(&mut entries[..count], self.k)).0);
+                    count = self.k;
+                }
+                for (position, &key) in (start..).zip(batch) {
+                    entries[count] = key.entry(position);
+                    count += usize::from(worst.is_none_or(|worst| key < worst));
+                }
+            }
+        }
+        &mut entries[..count]
+    }
+
+    /// Writes the result of one rank, which is the line's element at `position`.
+    #[inline(always)]
+    unsafe fn emit(&self, first: &[*mut u8; 3], line: usize, rank: usize, position: usize) {
+        let at = |operand, at| self.lines.element::<u8>(first, operand, line, at);
+        // SAFETY: the position is in the input's line, and the rank in each output's.
+        unsafe {
+            if let Some(copy) = self.values {
+                copy(at(INPUT, position), at(VALUES, rank));
+            }
+            if let Some(bytes) = self.position_bytes {
+                with_word!(bytes, T => at(POSITIONS, rank).cast::<T>().write(position as T));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn least<K: Key>(keys: impl Iterator<Item = K>) -> K {
+    keys.fold(!K::default(), K::min)
+}
+
+/// Moves the least `k` entries to the front, and returns the greatest of them.
+#[inline(never)]
+fn keep_best<E: Copy + Ord>(entries: &mut [E], k: usize) -> E {
+    *entries.select_nth_unstable(k - 1).1
+}
+
+#[inline(never)]
+fn sorted<E: Copy + Ord>(entries: &mut [E], k: usize) -> &[E] {
+    if k < entries.len() {
+        keep_best(entries, k);
+    }
+    entries[..k].sort_unstable();
+    &entries[..k]
+}
