@@ -1,0 +1,5 @@
+//! What can be checked of a graph without running it.
+
+mod mapping;
+mod mistakes;
+mod views;
