@@ -182,12 +182,11 @@ impl ConvParams {
 
     /// Checks the types, that every dimension has a result, and that no size overflows.
     pub fn validate(&self) -> Result<()> {
-        self.check_types()
-            .and_then(|()| self.check_sizes())
-            .map_err(|error| error.context("convolution"))
+        self.check().map_err(|error| error.context("convolution"))
     }
 
-    fn check_sizes(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_types()?;
         for (index, dim) in self.dims.iter().enumerate() {
             dim.validate()
                 .map_err(|error| error.context(format_args!("spatial dimension {index}")))?;

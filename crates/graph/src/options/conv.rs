@@ -74,7 +74,7 @@ choices! {
     pub enum CpuMethod {
         /// Whichever the cost model expects to be fastest.
         Auto = "auto",
-        /// Convolution with vectors across output channels.
+        /// Convolution with vectors across output channels; matmul of small operands where they lie.
         Direct = "direct",
         /// Convolution with vectors along the innermost field dimension.
         Planar = "planar",
@@ -82,6 +82,12 @@ choices! {
         Depthwise = "depthwise",
         /// Winograd's minimal filtering.
         Winograd = "winograd",
+        /// Matmul on packed, cache-sized blocks.
+        Packed = "packed",
+        /// Matmul of few rows, which reads the right operand once where it lies.
+        Stream = "stream",
+        /// Matmul by inner products, for few rows or columns.
+        Dot = "dot",
     }
 }
 
