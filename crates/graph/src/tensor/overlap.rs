@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use super::region::{Region, gcd};
 
+/// So many regions that comparing each with each is quick.
+const FEW_REGIONS: usize = 16;
+
 /// Any multiple of `stride` from 0 to `most` times.
 #[derive(Clone, Copy)]
 struct Term {
@@ -111,41 +114,68 @@ pub(crate) fn find_overlap<L: Copy>(
     regions
         .chunk_by(|a, b| a.0.variable == b.0.variable)
         .find_map(|regions| {
-            // Only regions whose ranges meet are compared. Many columns of one matrix all meet as ranges of the variable,
-            // but not as ranges of a row.
-            let row = regions
-                .iter()
-                .flat_map(|(region, _)| terms(region))
-                .map(|term| term.stride)
-                .max()
-                .unwrap_or(1);
-            let by_extent = regions.iter().map(|(region, _)| region.extent()).collect();
-            let by_column = regions
-                .iter()
-                .map(|(region, _)| columns(region, row.max(1)))
-                .collect::<Option<Vec<_>>>();
-            let ranges = by_column
-                .into_iter()
-                .chain([by_extent])
-                .min_by_key(|ranges: &Vec<_>| meeting_pairs(ranges))?;
-            let mut sorted: Vec<_> = ranges.into_iter().zip(regions).collect();
+            let mut pieces = Vec::new();
+            let most_each = if regions.len() > FEW_REGIONS {
+                FEW_REGIONS
+            } else {
+                1
+            };
+            for &(region, label) in regions {
+                pieces.extend(
+                    unrolled(region, most_each)
+                        .into_iter()
+                        .map(|piece| (piece, label)),
+                );
+            }
+            let mut sorted: Vec<_> = tightest_ranges(&pieces).into_iter().zip(&pieces).collect();
             sorted.sort_by_key(|(range, _)| range.start);
+            // The pieces whose ranges are still open: those that are read, and those that are written.
             let mut open: [Vec<(usize, &Region, L)>; 2] = Default::default();
-            sorted.into_iter().find_map(|(range, &(region, label))| {
+            for (range, &(ref piece, label)) in sorted {
                 let written = is_written(label);
-                let found = open[usize::from(!written)..]
-                    .iter_mut()
-                    .find_map(|earlier| {
-                        earlier.retain(|&(end, ..)| end > range.start);
-                        let hit = earlier.iter().find(|(_, other, other_label)| {
-                            clash(*other_label, label) && intersect(other, region)
-                        });
-                        hit.map(|&(.., other_label)| (other_label, label))
-                    });
-                open[usize::from(written)].push((range.end, region, label));
-                found
-            })
+                for earlier in &mut open[usize::from(!written)..] {
+                    earlier.retain(|&(end, ..)| end > range.start);
+                    let mut rivals = earlier.iter().filter(|rival| clash(rival.2, label));
+                    if let Some(rival) = rivals.find(|rival| intersect(rival.1, piece)) {
+                        return Some((rival.2, label));
+                    }
+                }
+                open[usize::from(written)].push((range.end, piece, label));
+            }
+            None
         })
+}
+
+/// At most `most` pieces without the shortest axes. Any two scattered slices join along such an
+/// axis, into a region whose range meets that of every other.
+fn unrolled(region: &Region, most: usize) -> Vec<Region> {
+    let shortest = region
+        .axes
+        .iter()
+        .enumerate()
+        .min_by_key(|(_, axis)| axis.size);
+    match shortest.filter(|(_, axis)| axis.size <= most) {
+        Some((index, axis)) => (0..axis.size)
+            .flat_map(|i| unrolled(&region.part(index, i..i + 1), most / axis.size))
+            .collect(),
+        None => vec![region.clone()],
+    }
+}
+
+/// A range for each piece, such that pieces whose ranges do not meet share no element.
+///
+/// The columns of a matrix all meet as ranges of the variable, but not as ranges of a row.
+fn tightest_ranges<L>(pieces: &[(Region, L)]) -> Vec<Range<usize>> {
+    let regions = || pieces.iter().map(|(region, _)| region);
+    let row = regions()
+        .flat_map(terms)
+        .map(|term| term.stride)
+        .fold(1, usize::max);
+    let extents: Vec<_> = regions().map(Region::extent).collect();
+    let columns: Option<Vec<_>> = regions().map(|region| columns(region, row)).collect();
+    columns
+        .filter(|columns| meeting_pairs(columns) < meeting_pairs(&extents))
+        .unwrap_or(extents)
 }
 
 /// A count that grows with the number of pairs of `ranges` that meet.

@@ -107,7 +107,7 @@ impl Region {
     }
 
     /// The iterations `range` of one axis.
-    fn part(&self, index: usize, range: Range<usize>) -> Self {
+    pub(super) fn part(&self, index: usize, range: Range<usize>) -> Self {
         let Axis { stride, step, .. } = self.axes[index];
         let mut part = self.clone();
         part.offset = self
