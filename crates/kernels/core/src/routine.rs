@@ -62,6 +62,11 @@ pub trait Kernel: Send + Sync {
         0
     }
 
+    /// The machine code that was generated for it, if any. It is made on demand, for reports.
+    fn listing(&self) -> Option<String> {
+        None
+    }
+
     /// Runs one task, allocating nothing.
     ///
     /// # Safety

@@ -1,0 +1,405 @@
+//! The loops of a generated function.
+//!
+//! For each row it computes the values that do not change along the row, runs loops of fewer and
+//! fewer interleaved passes, and ends with one partial pass that touches only the row's own bytes.
+
+use std::cmp::Reverse;
+
+use iced_x86::{Code, Register};
+
+use super::{
+    Style,
+    assembler::{Assembler, address, emit, indexed},
+    frame::{Address, Base, COLUMN, COLUMNS, Frame, LIMIT, ROWS_LEFT, SCRATCH, SLOT},
+    instruction,
+    registers::{Action, Held, REGISTERS, emit_run, ymm},
+};
+use crate::{
+    Along,
+    lane::{LANES, Place, Program, Step, StepId},
+};
+
+/// Registers that are never pinned: what one operation may need, and a little room.
+const UNPINNED: usize = 5;
+/// Set words and then clear ones, so that a window on it masks a partial pass.
+static TAIL_MASKS: [[i32; 16]; 2] = [[-1; 16], [0; 16]];
+
+/// The function for a program, unless it needs too much stack.
+pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
+    let mut function = Function::new(program, style);
+    let assembler = &mut function.frame.assembler;
+    let [next_row, row_end, exit] = ["row", "row_end", "exit"].map(|name| assembler.label(name));
+    for count in [ROWS_LEFT, COLUMNS] {
+        emit!(assembler, Test_rm64_r64, count, count);
+        assembler.branch(Code::Je_rel32_64, exit);
+    }
+    function.frame.point_at_first_row();
+    function.load_pinned(|step| matches!(step, Step::Constant(_)));
+
+    function.frame.assembler.bind(next_row);
+    function.row_values();
+    emit!(function.frame.assembler, Xor_r64_rm64, COLUMN, COLUMN);
+    let smaller = [4, 2, 1]
+        .into_iter()
+        .filter(|&passes| passes < style.unroll);
+    for passes in [style.unroll].into_iter().chain(smaller) {
+        function.whole_passes(passes);
+        emit!(function.frame.assembler, Cmp_r64_rm64, COLUMN, COLUMNS);
+        function.frame.assembler.branch(Code::Je_rel32_64, row_end);
+    }
+    function.partial_pass();
+
+    let mut frame = function.frame;
+    frame.assembler.bind(row_end);
+    frame.point_at_next_row();
+    emit!(frame.assembler, Dec_rm64, ROWS_LEFT);
+    frame.assembler.branch(Code::Jne_rel32_64, next_row);
+    frame.assembler.bind(exit);
+    frame.finish()
+}
+
+struct Function<'a> {
+    program: &'a Program,
+    style: Style,
+    frame: Frame<'a>,
+    varying: Vec<bool>,
+    /// Where the loops find each value that does not vary.
+    steady: Vec<Held>,
+}
+
+impl<'a> Function<'a> {
+    fn new(program: &'a Program, style: Style) -> Self {
+        let (mut frame, varying) = (Frame::new(&program.ports), program.varying());
+        let mut uses = vec![0; program.steps.len()];
+        let looped = program
+            .steps
+            .iter()
+            .zip(&varying)
+            .filter(|&(_, &varying)| varying);
+        let arguments = looped.flat_map(|(step, _)| step.arguments());
+        arguments
+            .chain(program.stores.iter().map(|(_, value)| value))
+            .for_each(|&id| uses[id as usize] += 1);
+
+        let home = |(id, step): (usize, &Step)| match *step {
+            Step::Constant(index) => Held::at(Address {
+                base: Base::Constants,
+                offset: index as usize * SLOT,
+                bytes: SLOT,
+            }),
+            Step::Apply(..) if uses[id] == 0 => Held::default(),
+            _ if varying[id] => Held::default(),
+            _ => Held::at(frame.reserve(1)),
+        };
+        let mut steady: Vec<_> = program.steps.iter().enumerate().map(home).collect();
+
+        let needed = (most_live(program, &varying) * style.unroll + 1).max(UNPINNED);
+        let mut candidates: Vec<_> = (0..uses.len())
+            .filter(|&id| !varying[id] && uses[id] > 0)
+            .collect();
+        candidates.sort_by_key(|&id| Reverse(uses[id]));
+        for (id, register) in candidates.into_iter().zip((needed..REGISTERS).rev()) {
+            (steady[id].register, steady[id].pinned) = (Some(register), true);
+        }
+        Self {
+            program,
+            style,
+            frame,
+            varying,
+            steady,
+        }
+    }
+
+    fn load_pinned(&mut self, chosen: impl Fn(&Step) -> bool) {
+        for (held, step) in self.steady.iter().zip(&self.program.steps) {
+            if let (Some(register), Some(home), true) = (held.register, held.memory, chosen(step)) {
+                let from = self.frame.operand(home);
+                instruction::load(&mut self.frame.assembler, ymm(register), from, SLOT);
+            }
+        }
+    }
+
+    /// Computes what is the same for a whole row, and leaves it where the loops expect it.
+    fn row_values(&mut self) {
+        let (mut values, mut actions) = (self.steady.clone(), Vec::new());
+        for (id, step) in self
+            .program
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|&(id, _)| !self.varying[id])
+        {
+            let held = self.steady[id];
+            match *step {
+                Step::Constant(_) => {}
+                Step::Load(place) => {
+                    let (register, size) = (
+                        ymm(held.register.unwrap_or(0)),
+                        self.program.port(place).size,
+                    );
+                    let from = address(self.frame.pointer(place.operand as usize), 0);
+                    instruction::broadcast(&mut self.frame.assembler, register, from, size);
+                    if let (None, Some(home)) = (held.register, held.memory) {
+                        let to = self.frame.operand(home);
+                        instruction::store(&mut self.frame.assembler, to, register, SLOT);
+                    }
+                }
+                Step::Apply(op, arguments) => {
+                    values[id] = Held::default();
+                    actions.push(Action::Apply {
+                        op,
+                        arguments: arguments.map(|id| id as usize),
+                        result: id,
+                    });
+                    actions.extend(held.memory.map(|to| Action::Store {
+                        value: id,
+                        to,
+                        streams: false,
+                    }));
+                }
+            }
+        }
+        emit_run(&mut self.frame, values, &actions);
+        self.load_pinned(|step| matches!(step, Step::Apply(..)));
+    }
+
+    /// Runs this many passes at a time for as long as they fit in the row.
+    fn whole_passes(&mut self, passes: usize) {
+        let columns = (passes * LANES) as i32;
+        let assembler = &mut self.frame.assembler;
+        let [again, done] = ["passes", "passes_end"].map(|name| assembler.label(name));
+        emit!(
+            assembler,
+            Lea_r64_m,
+            LIMIT,
+            address(COLUMNS, -columns as usize)
+        );
+        emit!(assembler, Cmp_r64_rm64, COLUMN, LIMIT);
+        assembler.branch(Code::Jg_rel32_64, done);
+        let repeats = passes == self.style.unroll;
+        if repeats {
+            assembler.bind(again);
+        }
+        let program = self.program;
+        self.emit_passes(passes, self.style.streams, |place, pass| {
+            let port = program.port(place);
+            let offset = pass * LANES * port.size + usize::from(place.part) * SLOT;
+            Address {
+                base: Base::Pass(place.operand as usize),
+                offset,
+                bytes: port.group_bytes(),
+            }
+        });
+        let assembler = &mut self.frame.assembler;
+        emit!(assembler, Add_rm64_imm8, COLUMN, columns);
+        if repeats {
+            emit!(assembler, Cmp_r64_rm64, COLUMN, LIMIT);
+            assembler.branch(Code::Jle_rel32_64, again);
+        }
+        assembler.bind(done);
+    }
+
+    /// Emits each step for every pass before the next step.
+    fn emit_passes(
+        &mut self,
+        passes: usize,
+        streams: bool,
+        locate: impl Fn(Place, usize) -> Address,
+    ) {
+        let steps = &self.program.steps;
+        let id = |step: StepId, pass: usize| {
+            step as usize + usize::from(self.varying[step as usize]) * pass * steps.len()
+        };
+        let mut values = self.steady.clone();
+        values.resize(passes * steps.len(), Held::default());
+        let mut actions = Vec::with_capacity(values.len());
+        for (index, step) in (0..)
+            .zip(steps)
+            .filter(|&(index, _)| self.varying[index as usize])
+        {
+            for pass in 0..passes {
+                match *step {
+                    Step::Constant(_) => {}
+                    Step::Load(place) => values[id(index, pass)] = Held::at(locate(place, pass)),
+                    Step::Apply(op, arguments) => {
+                        let arguments = arguments.map(|argument| id(argument, pass));
+                        actions.push(Action::Apply {
+                            op,
+                            arguments,
+                            result: id(index, pass),
+                        });
+                    }
+                }
+            }
+        }
+        for pass in 0..passes {
+            let store = |&(place, value)| Action::Store {
+                value: id(value, pass),
+                to: locate(place, pass),
+                streams,
+            };
+            actions.extend(self.program.stores.iter().map(store));
+        }
+        emit_run(&mut self.frame, values, &actions);
+    }
+
+    /// Runs the last one to seven columns on copies in the stack.
+    fn partial_pass(&mut self) {
+        let program = self.program;
+        let copies: Vec<_> = program
+            .ports
+            .iter()
+            .map(|port| self.frame.reserve(port.size.div_ceil(4)).offset)
+            .collect();
+        let assembler = &mut self.frame.assembler;
+        let label = assembler.label("partial_pass");
+        assembler.bind(label);
+
+        let mut loads: Vec<_> = program
+            .steps
+            .iter()
+            .filter_map(|step| match *step {
+                Step::Load(place) if program.port(place).along == Along::Columns => Some(place),
+                _ => None,
+            })
+            .collect();
+        loads.sort_by_key(|&place| (program.port(place).size, place.part));
+        let (narrow, wide) =
+            loads.split_at(loads.partition_point(|&place| program.port(place).size < 4));
+        for alike in
+            wide.chunk_by(|&a, &b| (program.port(a).size, a.part) == (program.port(b).size, b.part))
+        {
+            self.masked_loads(alike, &copies);
+        }
+        for place in narrow {
+            // Stale bytes in the unused lanes could be slow numbers, or call for a helper.
+            let (assembler, register) = (&mut self.frame.assembler, ymm(0));
+            emit!(
+                assembler,
+                VEX_Vxorps_ymm_ymm_ymmm256,
+                register,
+                register,
+                register
+            );
+            instruction::store(
+                assembler,
+                address(Register::RSP, copies[place.operand as usize]),
+                register,
+                SLOT,
+            );
+        }
+        self.copy_in_pieces(narrow, &copies, true);
+        self.emit_passes(1, false, |place, _| {
+            let offset = copies[place.operand as usize] + usize::from(place.part) * SLOT;
+            Address {
+                base: Base::Stack,
+                offset,
+                bytes: program.port(place).group_bytes(),
+            }
+        });
+        let results: Vec<_> = program
+            .stores
+            .iter()
+            .map(|&(place, _)| place)
+            .filter(|place| place.part == 0)
+            .collect();
+        self.copy_in_pieces(&results, &copies, false);
+    }
+
+    /// Copies to the stack the same part of operands whose elements have one size, 4 or 8 bytes.
+    fn masked_loads(&mut self, places: &[Place], copies: &[usize]) {
+        let (size, skipped) = (
+            self.program.port(places[0]).size,
+            usize::from(places[0].part) * SLOT,
+        );
+        let (mask, data) = (ymm(0), ymm(1));
+        let assembler = &mut self.frame.assembler;
+        emit!(assembler, Mov_r64_rm64, LIMIT, COLUMN);
+        emit!(assembler, Sub_r64_rm64, LIMIT, COLUMNS);
+        emit!(
+            assembler,
+            Mov_r64_imm64,
+            SCRATCH,
+            TAIL_MASKS.as_ptr() as u64
+        );
+        instruction::load(
+            assembler,
+            mask,
+            indexed(SCRATCH, LIMIT, size, size_of_val(&TAIL_MASKS[0]) + skipped),
+            SLOT,
+        );
+        for place in places {
+            let operand = place.operand as usize;
+            let from = self.frame.operand(Address {
+                base: Base::Pass(operand),
+                offset: skipped,
+                bytes: SLOT,
+            });
+            emit!(
+                self.frame.assembler,
+                VEX_Vmaskmovps_ymm_ymm_m256,
+                data,
+                mask,
+                from
+            );
+            instruction::store(
+                &mut self.frame.assembler,
+                address(Register::RSP, copies[operand] + skipped),
+                data,
+                SLOT,
+            );
+        }
+    }
+
+    /// Copies the last columns to or from the stack, one piece for each binary digit of their count.
+    /// Masked stores are slow on AMD processors, and masks exist only for whole words.
+    fn copy_in_pieces(&mut self, places: &[Place], copies: &[usize], inward: bool) {
+        if places.is_empty() {
+            return;
+        }
+        // `LIMIT` counts the columns copied, and `COLUMN` moves with it until the end.
+        emit!(self.frame.assembler, Xor_r64_rm64, LIMIT, LIMIT);
+        for piece in [4, 2, 1] {
+            let skip = self.frame.assembler.label("piece_end");
+            emit!(self.frame.assembler, Test_rm64_imm32, COLUMNS, piece as i32);
+            self.frame.assembler.branch(Code::Je_rel32_64, skip);
+            for &place in places {
+                let (operand, size) = (place.operand as usize, self.program.port(place).size);
+                let bytes = piece * size;
+                let outside = self.frame.operand(Address {
+                    base: Base::Pass(operand),
+                    offset: 0,
+                    bytes,
+                });
+                let inside = indexed(Register::RSP, LIMIT, size, copies[operand]);
+                let (from, to) = if inward {
+                    (outside, inside)
+                } else {
+                    (inside, outside)
+                };
+                instruction::load(&mut self.frame.assembler, ymm(0), from, bytes);
+                instruction::store(&mut self.frame.assembler, to, ymm(0), bytes);
+            }
+            for counter in [LIMIT, COLUMN] {
+                emit!(self.frame.assembler, Add_rm64_imm8, counter, piece as i32);
+            }
+            self.frame.assembler.bind(skip);
+        }
+        emit!(self.frame.assembler, Sub_r64_rm64, COLUMN, LIMIT);
+    }
+}
+
+/// The most computed values that one pass holds at a time.
+fn most_live(program: &Program, varying: &[bool]) -> usize {
+    let mut ending = vec![0; program.steps.len() + 1];
+    let (mut live, mut most) = (0, 0);
+    for (id, last_use) in program.last_uses().into_iter().enumerate() {
+        live -= ending[id];
+        if varying[id] && matches!(program.steps[id], Step::Apply(..)) {
+            live += 1;
+            ending[last_use] += 1;
+        }
+        most = most.max(live);
+    }
+    most
+}
