@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, slice};
 
-use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, share};
+use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine};
 use tremula_types::{ElementType, ScatterOp};
 
 use crate::{
@@ -228,7 +228,7 @@ impl Kernel for Strips {
         let scratch = unsafe { slice::from_raw_parts_mut(scratch.cast::<isize>(), words) };
         let (offsets, corner) = scratch.split_at_mut(STRIP);
         let each = nest::volume(&self.tiles) / self.pieces;
-        let mine = share(self.pieces, self.tasks, task);
+        let mine = nest::portion(self.pieces, self.tasks, task);
         for tile in mine.start * each..mine.end * each {
             corner.fill(0);
             nest::locate(&self.tiles, tile, corner);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tremula_kernel::{Machine, Operand, share};
+use tremula_kernel::{Machine, Operand};
 
 use crate::nest::{self, Axis, Blocked};
 
@@ -71,7 +71,7 @@ impl<const N: usize> Lines<N> {
         task: usize,
         operands: [*mut u8; N],
     ) -> impl Iterator<Item = ([*mut u8; N], usize)> {
-        let mine = share(nest::volume(&self.bundles), self.tasks, task);
+        let mine = nest::portion(nest::volume(&self.bundles), self.tasks, task);
         // Nests have at most three operands here, and one more counts where the bundle starts.
         mine.map(move |bundle| {
             let mut offsets = [0; 4];

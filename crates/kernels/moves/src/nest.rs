@@ -116,9 +116,11 @@ pub struct Blocked {
 }
 
 impl Blocked {
-    /// Cuts `axis` into blocks of about equal length: at most `limit`, rounded up to a multiple
-    /// of `grain`.
+    /// Cuts `axis` into blocks of about equal length, at most `limit`, and a multiple of
+    /// `grain` where that leaves room.
     pub fn new(axis: Axis, limit: usize, grain: usize) -> Self {
+        let grain = if limit < grain { 1 } else { grain };
+        let limit = if axis.size <= limit { limit } else { limit - limit % grain };
         let even = axis.size.div_ceil(axis.size.div_ceil(limit.max(1)).max(1));
         let block = even.next_multiple_of(grain).min(axis.size).max(1);
         Self { axis, block }
@@ -128,6 +130,11 @@ impl Blocked {
     #[inline]
     pub fn length(&self, start: isize) -> usize {
         self.block.min(self.axis.size - start as usize)
+    }
+
+    /// The length of the last block.
+    pub fn last(&self) -> usize {
+        (self.axis.size - 1) % self.block + 1
     }
 }
 
@@ -162,4 +169,10 @@ pub fn task_count(pieces: usize, bytes: usize, machine: &Machine) -> usize {
     let wanted = (bytes / TASK_BYTES).clamp(1, 4 * machine.threads);
     let even = wanted - wanted % machine.threads.min(wanted);
     even.min(pieces)
+}
+
+/// One task's pieces. Any run of tasks gets its fair share, since the longer ones are spread out.
+#[inline]
+pub fn portion(pieces: usize, tasks: usize, task: usize) -> Range<usize> {
+    pieces * task / tasks..pieces * (task + 1) / tasks
 }

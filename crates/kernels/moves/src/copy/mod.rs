@@ -7,7 +7,7 @@ mod transpose;
 use std::cmp::Reverse;
 
 pub use block::BlockCopy;
-use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, share};
+use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine};
 
 use crate::nest::{self, Axis, Blocked};
 
@@ -150,7 +150,7 @@ impl Kernel for Blocks {
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
-        let mine = share(nest::volume(&self.tiles), self.tasks, task);
+        let mine = nest::portion(nest::volume(&self.tiles), self.tasks, task);
         for [from, to, row, column] in nest::walk(&self.tiles, mine) {
             let (rows, columns) = (self.rows.length(row), self.columns.length(column));
             // SAFETY: the tiles partition the planned operands, and scratch holds one.

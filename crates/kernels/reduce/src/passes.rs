@@ -1,0 +1,227 @@
+//! Cuts jobs into passes. Nothing here looks at the number of threads but to count tasks.
+
+use tremula_kernel::{Buffers, Kernel, Machine, Routine};
+use tremula_moves::nest::{self, Axis};
+
+use crate::{
+    fold::{LANES, Op},
+    job::{Job, Workspace, identity, reach},
+    sweep::{self, Direction, MOST_GROUPS, MOST_SPREAD, STRIP_BYTES, Sweep},
+};
+
+/// A pass over many rows is cut into about this many parts, if it has no other work to share.
+const PARTS: usize = 16;
+/// Fewer rows than this are not worth another pass to cut.
+const LEAST_CUT_ROWS: usize = 256;
+const LEAST_PART_BYTES: usize = 64 << 10;
+/// The widest run of results that counts as one piece of work.
+const WIDE_BYTES: usize = 4096;
+/// The elements that the loop over columns takes at once.
+const NARROW: usize = 4 * LANES;
+
+pub fn plan(jobs: Vec<Job>, mut workspace: Workspace, machine: &Machine) -> Routine {
+    let (mut phases, mut steps) = (Vec::<Phase>::new(), Vec::new());
+    for job in jobs {
+        let mut next = Some(job);
+        while let Some(job) = next {
+            let sweeps;
+            (sweeps, next) = pass(job, &mut workspace, machine);
+            steps.push(sweeps[0].to_string());
+            let tiles = sweeps.iter().map(Sweep::tiles).max().unwrap_or(1);
+            let tasks = nest::task_count(tiles, sweeps.iter().map(Sweep::work).sum(), machine);
+            match phases.last_mut() {
+                Some(phase) if phase.tasks == 1 && tasks == 1 => phase.sweeps.extend(sweeps),
+                _ => phases.push(Phase { sweeps, tasks }),
+            }
+        }
+    }
+    if steps.is_empty() {
+        steps.push("nothing".into());
+    }
+    Routine {
+        phases: phases.into_iter().map(|phase| Box::new(phase) as _).collect(),
+        workspace_bytes: workspace.bytes,
+        description: format!("reduce {}", steps.join(", then ")),
+        ..Routine::default()
+    }
+}
+
+/// What one pass does with a job's reduced axes. Those that it leaves in the job it folds whole.
+struct Choice {
+    direction: Direction,
+    /// An axis that it only shortens.
+    cut: Option<Cut>,
+    /// Axes that it leaves to later passes.
+    deferred: Vec<Axis>,
+}
+
+/// An axis seen as `[parts, depth, abreast]`, of which only `depth` is folded.
+struct Cut {
+    axis: Axis,
+    depth: usize,
+    /// Neighbouring rows that count as one wider row, to fill the vectors.
+    abreast: usize,
+}
+
+impl Cut {
+    fn new(axis: Axis, limit: usize, grain: usize, abreast: usize) -> Self {
+        let rows = axis.size / abreast;
+        let depth = rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(grain);
+        Self { axis, depth, abreast }
+    }
+
+    /// The shapes `[parts, depth, abreast]` that cover the axis one after another.
+    fn pieces(&self) -> Vec<[usize; 3]> {
+        let (rows, odd) = (self.axis.size / self.abreast, self.axis.size % self.abreast);
+        let mut pieces = vec![
+            [rows / self.depth, self.depth, self.abreast],
+            [1, rows % self.depth, self.abreast],
+            [1, odd, 1],
+        ];
+        pieces.retain(|piece| !piece.contains(&0));
+        pieces
+    }
+}
+
+fn choose(job: &mut Job, leader: usize) -> Choice {
+    let reach = |axis: &Axis| reach(axis, leader);
+    let element = job.places[leader].ty.size();
+    let outer_volume = nest::volume(&job.reduced) / job.reduced.last().map_or(1, |axis| axis.size);
+    let is_innermost = |inner: &mut Axis| job.kept.last().is_none_or(|kept| reach(inner) < reach(kept));
+    let Some(inner) = job.reduced.pop_if(is_innermost) else {
+        let width = job.kept.last().map_or(1, |axis| axis.size);
+        return down_columns(job, leader, width, Vec::new());
+    };
+    if inner.size >= NARROW || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= LANES) {
+        return along_rows(job, inner);
+    }
+    // Short rows under other reduced axes. Small windows that slide along a row are folded whole;
+    // otherwise the other axes go first, when they take more away.
+    match job.kept.last() {
+        Some(kept) if reach(kept) <= MOST_SPREAD * element && kept.size >= LANES && outer_volume <= NARROW => {
+            let width = kept.size;
+            job.reduced.push(inner);
+            down_columns(job, leader, width, Vec::new())
+        }
+        kept => {
+            let joins = kept.filter(|kept| reach(kept) == inner.size * element);
+            let width = inner.size * joins.map_or(1, |kept| kept.size);
+            down_columns(job, leader, width, vec![inner])
+        }
+    }
+}
+
+fn along_rows(job: &mut Job, inner: Axis) -> Choice {
+    let (deferred, limit) = (job.reduced.drain(..).collect(), STRIP_BYTES / job.total.size());
+    let cut = if inner.size > limit {
+        Some(Cut::new(inner, limit, 2 * NARROW, 1))
+    } else {
+        job.reduced.push(inner);
+        None
+    };
+    Choice { direction: Direction::AlongRows, cut, deferred }
+}
+
+fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Axis>) -> Choice {
+    let element = job.places[leader].ty.size();
+    let touch = |rows: &Axis| reach(rows, leader) == width * element && rows.size >= 4 * NARROW;
+    let abreast = match job.reduced.last() {
+        Some(rows) if width < NARROW && touch(rows) => {
+            let wanted = (4 * NARROW).div_ceil(width).next_power_of_two();
+            wanted.min(1 << (rows.size / 16).ilog2())
+        }
+        _ => 1,
+    };
+    let row_bytes = width * abreast * job.total.size();
+    let rows = nest::volume(&job.reduced) / abreast;
+    let runs = nest::volume(&job.kept) * nest::volume(&deferred) / width * row_bytes.div_ceil(WIDE_BYTES);
+    let group = sweep::group_size(row_bytes);
+    let mut limit = MOST_GROUPS * group;
+    if runs < PARTS && rows >= LEAST_CUT_ROWS {
+        let part = (rows * runs).div_ceil(PARTS).max(LEAST_PART_BYTES / row_bytes);
+        limit = limit.min(part.max(LEAST_CUT_ROWS / 4));
+    }
+
+    // Axes are taken from the inside while they fit, and the next is cut if there is room left.
+    let mut outer = std::mem::take(&mut job.reduced);
+    while let Some(axis) = outer.pop_if(|axis| abreast == 1 && axis.size <= limit) {
+        limit /= axis.size;
+        job.reduced.insert(0, axis);
+    }
+    let cut = outer.pop_if(|_| limit > 1).map(|axis| Cut::new(axis, limit, 1, abreast));
+    deferred.extend(outer);
+    Choice { direction: Direction::DownColumns, cut, deferred }
+}
+
+/// The sweeps of a job's first pass, and the job that is left after it.
+fn pass(mut job: Job, workspace: &mut Workspace, machine: &Machine) -> (Vec<Sweep>, Option<Job>) {
+    let leader = job.leader();
+    job.normalise(leader);
+    let Choice { direction, cut, mut deferred } = choose(&mut job, leader);
+    if cut.is_none() && deferred.is_empty() {
+        return (vec![Sweep::new(job, leader, direction, machine)], None);
+    }
+
+    let pieces = cut.as_ref().map_or(vec![[1; 3]], Cut::pieces);
+    let mut slots = cut.map_or(Axis::unit(job.places.len()), |cut| cut.axis);
+    slots.size = pieces.iter().map(|[parts, _, abreast]| parts * abreast).sum();
+    let axes = job.kept.iter_mut().chain(&mut deferred).chain([&mut slots]);
+    let partials = workspace.allocate(job.total, axes.collect(), leader);
+    job.reduced.iter_mut().for_each(|axis| axis.strides.push(0));
+
+    let mut rest = Job {
+        op: if job.op == Op::SquareAdd { Op::Add } else { job.op },
+        sources: 1,
+        producer: identity(job.total),
+        reduced: deferred.iter().chain([&slots]).cloned().collect(),
+        ..job.clone()
+    };
+    rest.places.splice(..job.sources, [partials]);
+    for axis in rest.axes_mut() {
+        axis.strides.rotate_right(1);
+        axis.strides.drain(1..=job.sources);
+    }
+
+    job.kept.extend(deferred);
+    let (mut start, mut slot, last) = (0, 0, job.places.len());
+    let sweeps = pieces.into_iter().map(|[parts, depth, abreast]| {
+        let mut outer = slots.stepped(parts, depth * abreast);
+        let mut folded = slots.stepped(depth, abreast);
+        (outer.strides[last], folded.strides[last]) = (slots.strides[last] * abreast as isize, 0);
+        let mut piece = job.clone();
+        piece.kept.extend([outer, slots.stepped(abreast, 1)]);
+        piece.reduced.push(folded);
+        let mut piece = piece.storing_in(partials);
+        for (source, stride) in piece.places[..job.sources].iter_mut().zip(&slots.strides) {
+            source.offset += start as isize * stride;
+        }
+        piece.places[job.sources].offset += slot as isize * slots.strides[last];
+        (start, slot) = (start + parts * depth * abreast, slot + parts * abreast);
+        piece.normalise(leader);
+        Sweep::new(piece, leader, direction, machine)
+    });
+    (sweeps.collect(), Some(rest))
+}
+
+/// Sweeps that are independent, or else, when there is one task, that run in order.
+struct Phase {
+    sweeps: Vec<Sweep>,
+    tasks: usize,
+}
+
+impl Kernel for Phase {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.sweeps.iter().map(Sweep::scratch_bytes).max().unwrap_or(0)
+    }
+
+    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        for sweep in &self.sweeps {
+            // SAFETY: the caller vouches for the buffers, and tasks take different tiles.
+            unsafe { sweep.run(nest::portion(sweep.tiles(), self.tasks, task), buffers, scratch) };
+        }
+    }
+}
