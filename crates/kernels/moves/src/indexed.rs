@@ -2,12 +2,12 @@
 
 use std::{cmp::Reverse, slice};
 
-use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine};
+use tremula_kernel::{Buffers, Isa, Kernel, Level, Machine, Operand, Routine, for_level};
 use tremula_types::{ElementType, ScatterOp};
 
 use crate::{
     BlockCopy,
-    nest::{self, Axis, Blocked},
+    nest::{self, Axis, Blocked, for_each_step},
     number::{
         Combine, Greatest, Least, Number, Product, Sum, Word, with_number, with_type, with_word,
     },
@@ -139,7 +139,7 @@ impl Indexing {
             pieces,
             tiles,
             coordinates: (self.indices.iter())
-                .map(|index| Coordinate::new(index, element))
+                .map(|index| Coordinate::new(index, element, machine.level))
                 .collect(),
             copy: BlockCopy::with_byte_strides(machine.level, element, strides(from), strides(to)),
             positions,
@@ -157,40 +157,37 @@ struct Coordinate {
 }
 
 impl Coordinate {
-    fn new(index: &Index, element: usize) -> Self {
+    fn new(index: &Index, element: usize, level: Level) -> Self {
         use ElementType::*;
         Self {
             size: index.size,
             stride: index.stride * element as isize,
-            resolve: with_type!(
-                index.operand.ty, T, Self::resolve::<T>, U8 => u8, I8 => i8, U16 => u16,
+            resolve: for_level!(level, S => with_type!(
+                index.operand.ty, T, Self::resolve::<S, T>, U8 => u8, I8 => i8, U16 => u16,
                 I16 => i16, U32 => u32, I32 => i32, U64 => u64, I64 => i64
-            ),
+            )),
         }
     }
 
     /// Moves each offset on by its index, or marks it as missing.
     ///
     /// # Safety
-    /// An index for each offset can be read, `step` bytes apart.
-    unsafe fn resolve<T: Copy + TryInto<isize>>(
-        &self,
-        indices: *const u8,
-        step: isize,
-        offsets: &mut [isize],
-    ) {
+    /// The processor has the instruction set, and an index for each offset can be read, `step`
+    /// bytes apart.
+    unsafe fn resolve<S: Isa, T: Copy + TryInto<isize>>(&self, indices: *const u8, step: isize, offsets: &mut [isize]) {
         let (size, stride) = (self.size as isize, self.stride);
-        for (at, offset) in offsets.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for the indices.
-            let index = unsafe { indices.offset(at as isize * step).cast::<T>().read() };
-            let index = index.try_into().unwrap_or(isize::MAX);
-            let index = if index < 0 { index + size } else { index };
-            let in_range = (index as usize) < size as usize && *offset != MISSING;
-            *offset = if in_range {
-                *offset + index * stride
-            } else {
-                MISSING
-            };
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            S::enter(#[inline(always)] move |_| {
+                for_each_step::<T, 1>([step], offsets.len(), #[inline(always)] |at, [place]| {
+                    let index = indices.offset(place).cast::<T>().read().try_into().unwrap_or(isize::MAX);
+                    let index = if index < 0 { index + size } else { index };
+                    let offset = offsets.get_unchecked_mut(at);
+                    let in_range = ((index as usize) < size as usize) & (*offset != MISSING);
+                    let moved = offset.wrapping_add(index.wrapping_mul(stride));
+                    *offset = if in_range { moved } else { MISSING };
+                });
+            })
         }
     }
 }
@@ -233,9 +230,8 @@ impl Kernel for Strips {
             corner.fill(0);
             nest::locate(&self.tiles, tile, corner);
             let offsets = &mut offsets[..self.positions.length(corner[steps.len()])];
-            for (at, offset) in offsets.iter_mut().enumerate() {
-                *offset = corner[TABLE] + at as isize * steps[TABLE];
-            }
+            let (start, step) = (corner[TABLE], steps[TABLE]);
+            (0..).zip(&mut *offsets).for_each(|(at, offset)| *offset = start + at * step);
             // SAFETY: the tile lies in the loop's shape, and `resolve` leaves only offsets that
             // are in the table. No other task's tiles write the same elements.
             unsafe {
@@ -316,16 +312,13 @@ unsafe fn combine<T: Number, C: Combine>(
     offsets: &[isize],
     length: usize,
 ) {
-    let steps =
-        [TABLE, DENSE].map(|operand| plan.slice.axis.strides[operand] / size_of::<T>() as isize);
+    let steps = [TABLE, DENSE].map(|operand| plan.slice.axis.strides[operand]);
     for (found, from) in plan.pairs::<T>(table, dense, offsets) {
         let Some(to) = found else { continue };
-        for at in 0..length as isize {
-            // SAFETY: see `Moves`.
-            unsafe {
-                let to = to.offset(at * steps[0]);
-                to.write(C::combine(to.read(), from.offset(at * steps[1]).read()));
-            }
-        }
+        // SAFETY: see `Moves`.
+        for_each_step::<T, 2>(steps, length, |_, [write, read]| unsafe {
+            let to = to.byte_offset(write);
+            to.write(C::combine(to.read(), from.byte_offset(read).read()));
+        });
     }
 }

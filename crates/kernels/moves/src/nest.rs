@@ -106,6 +106,22 @@ pub(crate) fn walk<const N: usize>(
     })
 }
 
+/// Visits `count` steps with the offset of each operand. The loop is compiled a second time for
+/// operands that are all contiguous `T`s, which the compiler can then vectorise.
+#[inline(always)]
+pub(crate) fn for_each_step<T, const N: usize>(strides: [isize; N], count: usize, mut visit: impl FnMut(usize, [isize; N])) {
+    let element = size_of::<T>() as isize;
+    if strides.iter().all(|&stride| stride == element) {
+        for at in 0..count {
+            visit(at, [at as isize * element; N]);
+        }
+    } else {
+        for at in 0..count {
+            visit(at, array::from_fn(|operand| at as isize * strides[operand]));
+        }
+    }
+}
+
 /// An axis cut into blocks, of which the last may be short.
 #[derive(Clone, Debug)]
 pub struct Blocked {
@@ -120,7 +136,11 @@ impl Blocked {
     /// `grain` where that leaves room.
     pub fn new(axis: Axis, limit: usize, grain: usize) -> Self {
         let grain = if limit < grain { 1 } else { grain };
-        let limit = if axis.size <= limit { limit } else { limit - limit % grain };
+        let limit = if axis.size <= limit {
+            limit
+        } else {
+            limit - limit % grain
+        };
         let even = axis.size.div_ceil(axis.size.div_ceil(limit.max(1)).max(1));
         let block = even.next_multiple_of(grain).min(axis.size).max(1);
         Self { axis, block }

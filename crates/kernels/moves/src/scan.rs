@@ -6,7 +6,7 @@ use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine};
 use tremula_types::ReduceOp;
 
 use crate::{
-    lines::{BUNDLE, Lines},
+    lines::{BUNDLE, Lines}, nest::for_each_step,
     number::{Combine, Greatest, Least, Number, Product, Sum, with_number},
 };
 
@@ -107,27 +107,23 @@ unsafe fn scan<T: Number, C: Combine>(
     };
     let elements =
         |line, at| [INPUT, OUTPUT].map(|operand| lines.element::<T>(&first, operand, line, at));
-    let [along, across] =
-        [lines.along, lines.across].map(|steps| steps.map(|step| step / size_of::<T>() as isize));
     // SAFETY: every position is in the bundle, and scratch holds a total for each of its lines.
     unsafe {
         if lines.are_interleaved() {
-            let totals = slice::from_raw_parts_mut(scratch.cast::<T::Total>(), count);
-            totals.fill(C::identity());
+            let totals = scratch.cast::<T::Total>();
+            slice::from_raw_parts_mut(totals, count).fill(C::identity());
             for at in 0..lines.length {
                 let [from, to] = elements(0, at);
-                for (line, total) in (0..).zip(&mut *totals) {
-                    *to.offset(line * across[OUTPUT]) =
-                        advance(total, *from.offset(line * across[INPUT]));
-                }
+                for_each_step::<T, 2>(lines.across, count, |line, [read, write]| {
+                    *to.byte_offset(write) = advance(&mut *totals.add(line), *from.byte_offset(read));
+                });
             }
         } else {
             for line in 0..count {
                 let ([from, to], mut total) = (elements(line, 0), C::identity());
-                for at in 0..lines.length as isize {
-                    *to.offset(at * along[OUTPUT]) =
-                        advance(&mut total, *from.offset(at * along[INPUT]));
-                }
+                for_each_step::<T, 2>(lines.along, lines.length, |_, [read, write]| {
+                    *to.byte_offset(write) = advance(&mut total, *from.byte_offset(read));
+                });
             }
         }
     }

@@ -107,21 +107,32 @@ impl Kernel for Generate {
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
         const BATCH_BYTES: usize = size_of::<[u64; BATCH_WORDS]>();
-        let (source, per_strip) = (buffers.operands[0].cast::<[u32; 2]>(), STRIP_BYTES / self.word_bytes);
+        let (source, per_strip) = (
+            buffers.operands[0].cast::<[u32; 2]>(),
+            STRIP_BYTES / self.word_bytes,
+        );
         // SAFETY: the operands are as planned, scratch holds a strip, and strips do not overlap.
         unsafe {
             let name = match self.draw.entropy {
                 Entropy::Seed { modifier } => [modifier, FOR_SEEDED_DRAWS],
-                Entropy::State => [(*source.add(1))[0], (*source.add(1))[1] | FOR_DRAWS_FROM_STATE],
+                Entropy::State => [
+                    (*source.add(1))[0],
+                    (*source.add(1))[1] | FOR_DRAWS_FROM_STATE,
+                ],
             };
             let stream = Stream { key: *source, name };
             for strip in nest::portion(self.strips, self.tasks, task) {
                 let count = per_strip.min(self.draw.count - strip * per_strip);
                 let batches = (count * self.word_bytes).div_ceil(BATCH_BYTES);
                 let first = strip * (STRIP_BYTES / BATCH_BYTES);
-                (self.fill)(stream, first as u64, slice::from_raw_parts_mut(scratch.cast(), batches));
+                (self.fill)(
+                    stream,
+                    first as u64,
+                    slice::from_raw_parts_mut(scratch.cast(), batches),
+                );
                 let output = buffers.operands[1].add(strip * per_strip * self.draw.ty.size());
-                self.transform.run(&[Rows::new(scratch, 0), Rows::new(output, 0)], 1, count);
+                self.transform
+                    .run(&[Rows::new(scratch, 0), Rows::new(output, 0)], 1, count);
             }
         }
     }

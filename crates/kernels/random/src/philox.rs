@@ -45,7 +45,8 @@ impl Stream {
         const LOW: u64 = u32::MAX as u64;
         let (firsts, seconds) = words.split_at_mut(COUNTERS);
         for part in 0..COUNTERS / 8 {
-            let counters = u64x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + (first + 8 * part as u64);
+            let counters =
+                u64x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + (first + 8 * part as u64);
             let [mut a, mut b] = [counters, counters >> 32];
             let mut c = u64x8::splat(simd, self.name[0].into());
             let mut d = u64x8::splat(simd, self.name[1].into());
@@ -55,7 +56,10 @@ impl Stream {
                 a = (right >> 32) ^ (b ^ u64::from(key[0]));
                 c = (left >> 32) ^ (d ^ u64::from(key[1]));
                 (b, d) = (right, left);
-                key = [key[0].wrapping_add(KEY_STEPS[0]), key[1].wrapping_add(KEY_STEPS[1])];
+                key = [
+                    key[0].wrapping_add(KEY_STEPS[0]),
+                    key[1].wrapping_add(KEY_STEPS[1]),
+                ];
             }
             (a & LOW | b << 32).store_slice(&mut firsts[8 * part..][..8]);
             (c & LOW | d << 32).store_slice(&mut seconds[8 * part..][..8]);
@@ -73,21 +77,38 @@ mod tests {
     fn philox(mut x: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
         for _ in 0..10 {
             let [p, q] = [u64::from(x[0]) * 0xd2511f53, u64::from(x[2]) * 0xcd9e8d57];
-            x = [(q >> 32) as u32 ^ x[1] ^ key[0], q as u32, (p >> 32) as u32 ^ x[3] ^ key[1], p as u32];
-            key = [key[0].wrapping_add(0x9e3779b9), key[1].wrapping_add(0xbb67ae85)];
+            x = [
+                (q >> 32) as u32 ^ x[1] ^ key[0],
+                q as u32,
+                (p >> 32) as u32 ^ x[3] ^ key[1],
+                p as u32,
+            ];
+            key = [
+                key[0].wrapping_add(0x9e3779b9),
+                key[1].wrapping_add(0xbb67ae85),
+            ];
         }
         x
     }
 
     #[test]
     fn the_definition_gives_the_published_answers() {
-        assert_eq!(philox([0; 4], [0; 2]), [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]);
-        assert_eq!(philox([!0; 4], [!0; 2]), [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]);
+        assert_eq!(
+            philox([0; 4], [0; 2]),
+            [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]
+        );
+        assert_eq!(
+            philox([!0; 4], [!0; 2]),
+            [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]
+        );
     }
 
     #[test]
     fn every_level_follows_the_definition_past_32_bit_counters() {
-        let stream = Stream { key: [0xffff_fff0, 7], name: [3, 0x8000_0001] };
+        let stream = Stream {
+            key: [0xffff_fff0, 7],
+            name: [3, 0x8000_0001],
+        };
         let first = (1 << 32) / COUNTERS as u64 - 1;
         for level in Level::available() {
             let mut batches = [[0; BATCH_WORDS]; 2];
@@ -95,10 +116,19 @@ mod tests {
             for_level!(level, S => unsafe { stream.fill::<S>(first, &mut batches) });
             for at in 0..2 * COUNTERS {
                 let counter = first * COUNTERS as u64 + at as u64;
-                let counter = [counter as u32, (counter >> 32) as u32, stream.name[0], stream.name[1]];
+                let counter = [
+                    counter as u32,
+                    (counter >> 32) as u32,
+                    stream.name[0],
+                    stream.name[1],
+                ];
                 let [a, b, c, d] = philox(counter, stream.key).map(u64::from);
                 let words = &batches[at / COUNTERS][at % COUNTERS..];
-                assert_eq!([words[0], words[COUNTERS]], [a | b << 32, c | d << 32], "{level}");
+                assert_eq!(
+                    [words[0], words[COUNTERS]],
+                    [a | b << 32, c | d << 32],
+                    "{level}"
+                );
             }
         }
     }

@@ -138,7 +138,11 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
     unsafe fn load(self, from: *const T::Element) -> T::Totals<S> {
         // SAFETY: the caller vouches for a vector's elements.
         let elements = unsafe { T::load(self.0, from) };
-        if Self::OP == Op::SquareAdd { elements * elements } else { elements }
+        if Self::OP == Op::SquareAdd {
+            elements * elements
+        } else {
+            elements
+        }
     }
 
     /// Loads a row shorter than a vector, with anything in the other lanes.
@@ -168,7 +172,9 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
                 from.wrapping_offset(at.min(last) as isize * block.from_stride).cast()
             }));
             // SAFETY: these are the totals of the block's rows.
-            unsafe { self.store_totals(vectors, block.to.cast::<Total<S, T>>().add(row), last + 1) };
+            unsafe {
+                self.store_totals(vectors, block.to.cast::<Total<S, T>>().add(row), last + 1)
+            };
         }
     }
 
@@ -202,11 +208,23 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
 
     /// Folds in the lanes of the vector that ends a row which the whole vectors did not cover.
     #[inline(always)]
-    unsafe fn with_tail(self, total: T::Totals<S>, end: *const T::Element, unseen: Mask<S, T>) -> T::Totals<S> {
+    unsafe fn with_tail(
+        self,
+        total: T::Totals<S>,
+        end: *const T::Element,
+        unseen: Mask<S, T>,
+    ) -> T::Totals<S> {
         // SAFETY: the caller vouches for the vector before `end`.
         let tail = unsafe { self.load(end.sub(LANES)) };
         let repeats_harmlessly = matches!(Self::OP, Op::Min | Op::Max);
-        Self::combine(total, if repeats_harmlessly { tail } else { unseen.select(tail, self.identity()) })
+        Self::combine(
+            total,
+            if repeats_harmlessly {
+                tail
+            } else {
+                unseen.select(tail, self.identity())
+            },
+        )
     }
 
     /// The partial totals of a row of at least `SHORT_ROW` elements, up to its last whole vector.
@@ -226,7 +244,10 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
                 rest = Self::combine(rest, self.load(from.add(vector * LANES)));
             }
             let [a, b, c, d] = totals;
-            Self::combine(Self::combine(Self::combine(a, b), Self::combine(c, d)), rest)
+            Self::combine(
+                Self::combine(Self::combine(a, b), Self::combine(c, d)),
+                rest,
+            )
         }
     }
 
@@ -260,7 +281,8 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
                     }
                     for row in 0..block.rows {
                         let from = block.from.offset(row as isize * block.from_stride).cast();
-                        let total = this.with_tail(this.long_row(from, columns), from.add(columns), unseen);
+                        let total =
+                            this.with_tail(this.long_row(from, columns), from.add(columns), unseen);
                         this.store_totals([total; 4], block.to.cast::<Total<S, T>>().add(row), 1);
                     }
                 },
@@ -285,7 +307,8 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
                 totals = four!(at => Self::combine(totals[at], self.load(from[at].wrapping_byte_offset(layer))));
             }
             if block.accumulates {
-                totals = four!(at => Self::combine(totals[at], self.read_totals(to.add(columns[at]))));
+                totals =
+                    four!(at => Self::combine(totals[at], self.read_totals(to.add(columns[at]))));
             }
             totals
         }
@@ -313,12 +336,18 @@ impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
                 move |simd| {
                     let this = Self(simd, PhantomData);
                     for row in 0..block.rows as isize {
-                        let from = block.from.wrapping_offset(row * block.from_stride).cast::<T::Element>();
+                        let from = block
+                            .from
+                            .wrapping_offset(row * block.from_stride)
+                            .cast::<T::Element>();
                         let to = block.to.offset(row * block.to_stride).cast();
                         if block.columns < LANES {
                             let mut total = this.identity();
                             for &layer in block.layers {
-                                total = Self::combine(total, this.load_short(from.wrapping_byte_offset(layer), block));
+                                total = Self::combine(
+                                    total,
+                                    this.load_short(from.wrapping_byte_offset(layer), block),
+                                );
                             }
                             if block.accumulates {
                                 total = Self::combine(total, this.read_totals(to));

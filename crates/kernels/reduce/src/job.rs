@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use tremula_kernel::{Buffers, Operand};
 use tremula_moves::nest::{self, Axis};
-use tremula_types::{BinaryOp, ElementType, Formula, NodeId, ReduceOp, Scalar, Term, TernaryOp, UnaryOp};
+use tremula_types::{
+    BinaryOp, ElementType, Formula, NodeId, ReduceOp, Scalar, Term, TernaryOp, UnaryOp,
+};
 
 use crate::{Reduction, fold::Op};
 
@@ -20,7 +22,9 @@ pub struct Place {
 impl Place {
     #[inline]
     pub fn address(&self, buffers: &Buffers) -> *mut u8 {
-        let base = self.operand.map_or(buffers.workspace, |at| buffers.operands[at]);
+        let base = self
+            .operand
+            .map_or(buffers.workspace, |at| buffers.operands[at]);
         base.wrapping_offset(self.offset)
     }
 }
@@ -43,7 +47,11 @@ impl Workspace {
         }
         let offset = self.bytes as isize;
         self.bytes += bytes.next_multiple_of(64);
-        Place { operand: None, offset, ty }
+        Place {
+            operand: None,
+            offset,
+            ty,
+        }
     }
 }
 
@@ -87,7 +95,8 @@ impl Job {
     pub fn normalise(&mut self, leader: usize) {
         let mut origins = vec![0; self.places.len()];
         for axes in [&mut self.kept, &mut self.reduced] {
-            axes.iter_mut().for_each(|axis| axis.ascend(leader, &mut origins));
+            axes.iter_mut()
+                .for_each(|axis| axis.ascend(leader, &mut origins));
             axes.sort_by_key(|axis| Reverse(reach(axis, leader)));
             *axes = nest::coalesce(axes.drain(..));
         }
@@ -105,7 +114,8 @@ impl Job {
     /// each axis.
     pub fn storing_in(mut self, place: Place) -> Self {
         let targets = self.sources..self.places.len();
-        self.axes_mut().for_each(|axis| drop(axis.strides.drain(targets.clone())));
+        self.axes_mut()
+            .for_each(|axis| drop(axis.strides.drain(targets.clone())));
         self.places.splice(targets, [place]);
         self.consumer = identity(self.total);
         self
@@ -154,9 +164,17 @@ pub fn jobs(reduction: &Reduction, workspace: &mut Workspace) -> Vec<Job> {
 }
 
 fn restate(reduction: &Reduction) -> Job {
-    let Reduction { shape, inputs, epilogue, output, .. } = reduction;
+    let Reduction {
+        shape,
+        inputs,
+        epilogue,
+        output,
+        ..
+    } = reduction;
     let producer = (reduction.producer.clone()).unwrap_or_else(|| identity(inputs[0].ty));
-    let finish = epilogue.as_ref().map_or(identity(output.ty), |e| e.formula.clone());
+    let finish = epilogue
+        .as_ref()
+        .map_or(identity(output.ty), |e| e.formula.clone());
     let rounded = finish.nodes.iter().find(|node| node.term == Term::Input(0));
     let total = total_type(result_type(&producer), rounded.map(|node| node.ty));
     let consumer = formula(|f| {
@@ -168,7 +186,11 @@ fn restate(reduction: &Reduction) -> Job {
     });
 
     let sources: Vec<_> = inputs.iter().collect();
-    let targets: Vec<_> = epilogue.iter().flat_map(|e| &e.operands).chain([output]).collect();
+    let targets: Vec<_> = epilogue
+        .iter()
+        .flat_map(|e| &e.operands)
+        .chain([output])
+        .collect();
     let (mut kept, mut reduced) = (Vec::new(), Vec::new());
     for dimension in 0..shape.len() {
         let mut axis = Axis::of(shape, dimension, &sources);
@@ -181,7 +203,11 @@ fn restate(reduction: &Reduction) -> Job {
             kept.push(axis);
         }
     }
-    let place = |(at, operand): (usize, &&Operand)| Place { operand: Some(at), offset: 0, ty: operand.ty };
+    let place = |(at, operand): (usize, &&Operand)| Place {
+        operand: Some(at),
+        offset: 0,
+        ty: operand.ty,
+    };
     Job {
         op: match reduction.op {
             ReduceOp::Add | ReduceOp::LogAdd => Op::Add,
@@ -191,7 +217,12 @@ fn restate(reduction: &Reduction) -> Job {
             ReduceOp::Max | ReduceOp::LogicalOr => Op::Max,
         },
         total,
-        places: sources.iter().chain(&targets).enumerate().map(place).collect(),
+        places: sources
+            .iter()
+            .chain(&targets)
+            .enumerate()
+            .map(place)
+            .collect(),
         sources: sources.len(),
         producer,
         consumer,
@@ -222,7 +253,9 @@ fn fill_with_identity(mut job: Job, op: ReduceOp) -> Job {
     };
     let sources = ..job.sources;
     job.places.drain(sources);
-    job.kept.iter_mut().for_each(|axis| drop(axis.strides.drain(sources)));
+    job.kept
+        .iter_mut()
+        .for_each(|axis| drop(axis.strides.drain(sources)));
     Job {
         sources: 0,
         producer: formula(|f| f.constant(ty, value)),

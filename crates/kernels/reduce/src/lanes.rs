@@ -2,7 +2,9 @@
 
 use tremula_kernel::{
     BFloat16s, Halves, Vector,
-    fearless_simd::{f32x4, f32x8, f64x4, f64x8, i32x4, i32x8, i64x4, i64x8, u32x4, u32x8, u64x4, u64x8},
+    fearless_simd::{
+        f32x4, f32x8, f64x4, f64x8, i32x4, i32x8, i64x4, i64x8, u32x4, u32x8, u64x4, u64x8,
+    },
     prelude::*,
 };
 

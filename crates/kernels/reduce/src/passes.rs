@@ -39,7 +39,10 @@ pub fn plan(jobs: Vec<Job>, mut workspace: Workspace, machine: &Machine) -> Rout
         steps.push("nothing".into());
     }
     Routine {
-        phases: phases.into_iter().map(|phase| Box::new(phase) as _).collect(),
+        phases: phases
+            .into_iter()
+            .map(|phase| Box::new(phase) as _)
+            .collect(),
         workspace_bytes: workspace.bytes,
         description: format!("reduce {}", steps.join(", then ")),
         ..Routine::default()
@@ -67,7 +70,11 @@ impl Cut {
     fn new(axis: Axis, limit: usize, grain: usize, abreast: usize) -> Self {
         let rows = axis.size / abreast;
         let depth = rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(grain);
-        Self { axis, depth, abreast }
+        Self {
+            axis,
+            depth,
+            abreast,
+        }
     }
 
     /// The shapes `[parts, depth, abreast]` that cover the axis one after another.
@@ -87,18 +94,28 @@ fn choose(job: &mut Job, leader: usize) -> Choice {
     let reach = |axis: &Axis| reach(axis, leader);
     let element = job.places[leader].ty.size();
     let outer_volume = nest::volume(&job.reduced) / job.reduced.last().map_or(1, |axis| axis.size);
-    let is_innermost = |inner: &mut Axis| job.kept.last().is_none_or(|kept| reach(inner) < reach(kept));
+    let is_innermost = |inner: &mut Axis| {
+        job.kept
+            .last()
+            .is_none_or(|kept| reach(inner) < reach(kept))
+    };
     let Some(inner) = job.reduced.pop_if(is_innermost) else {
         let width = job.kept.last().map_or(1, |axis| axis.size);
         return down_columns(job, leader, width, Vec::new());
     };
-    if inner.size >= NARROW || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= LANES) {
+    if inner.size >= NARROW
+        || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= LANES)
+    {
         return along_rows(job, inner);
     }
     // Short rows under other reduced axes. Small windows that slide along a row are folded whole;
     // otherwise the other axes go first, when they take more away.
     match job.kept.last() {
-        Some(kept) if reach(kept) <= MOST_SPREAD * element && kept.size >= LANES && outer_volume <= NARROW => {
+        Some(kept)
+            if reach(kept) <= MOST_SPREAD * element
+                && kept.size >= LANES
+                && outer_volume <= NARROW =>
+        {
             let width = kept.size;
             job.reduced.push(inner);
             down_columns(job, leader, width, Vec::new())
@@ -112,14 +129,21 @@ fn choose(job: &mut Job, leader: usize) -> Choice {
 }
 
 fn along_rows(job: &mut Job, inner: Axis) -> Choice {
-    let (deferred, limit) = (job.reduced.drain(..).collect(), STRIP_BYTES / job.total.size());
+    let (deferred, limit) = (
+        job.reduced.drain(..).collect(),
+        STRIP_BYTES / job.total.size(),
+    );
     let cut = if inner.size > limit {
         Some(Cut::new(inner, limit, 2 * NARROW, 1))
     } else {
         job.reduced.push(inner);
         None
     };
-    Choice { direction: Direction::AlongRows, cut, deferred }
+    Choice {
+        direction: Direction::AlongRows,
+        cut,
+        deferred,
+    }
 }
 
 fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Axis>) -> Choice {
@@ -134,11 +158,14 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
     };
     let row_bytes = width * abreast * job.total.size();
     let rows = nest::volume(&job.reduced) / abreast;
-    let runs = nest::volume(&job.kept) * nest::volume(&deferred) / width * row_bytes.div_ceil(WIDE_BYTES);
+    let runs =
+        nest::volume(&job.kept) * nest::volume(&deferred) / width * row_bytes.div_ceil(WIDE_BYTES);
     let group = sweep::group_size(row_bytes);
     let mut limit = MOST_GROUPS * group;
     if runs < PARTS && rows >= LEAST_CUT_ROWS {
-        let part = (rows * runs).div_ceil(PARTS).max(LEAST_PART_BYTES / row_bytes);
+        let part = (rows * runs)
+            .div_ceil(PARTS)
+            .max(LEAST_PART_BYTES / row_bytes);
         limit = limit.min(part.max(LEAST_CUT_ROWS / 4));
     }
 
@@ -148,29 +175,46 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
         limit /= axis.size;
         job.reduced.insert(0, axis);
     }
-    let cut = outer.pop_if(|_| limit > 1).map(|axis| Cut::new(axis, limit, 1, abreast));
+    let cut = outer
+        .pop_if(|_| limit > 1)
+        .map(|axis| Cut::new(axis, limit, 1, abreast));
     deferred.extend(outer);
-    Choice { direction: Direction::DownColumns, cut, deferred }
+    Choice {
+        direction: Direction::DownColumns,
+        cut,
+        deferred,
+    }
 }
 
 /// The sweeps of a job's first pass, and the job that is left after it.
 fn pass(mut job: Job, workspace: &mut Workspace, machine: &Machine) -> (Vec<Sweep>, Option<Job>) {
     let leader = job.leader();
     job.normalise(leader);
-    let Choice { direction, cut, mut deferred } = choose(&mut job, leader);
+    let Choice {
+        direction,
+        cut,
+        mut deferred,
+    } = choose(&mut job, leader);
     if cut.is_none() && deferred.is_empty() {
         return (vec![Sweep::new(job, leader, direction, machine)], None);
     }
 
     let pieces = cut.as_ref().map_or(vec![[1; 3]], Cut::pieces);
     let mut slots = cut.map_or(Axis::unit(job.places.len()), |cut| cut.axis);
-    slots.size = pieces.iter().map(|[parts, _, abreast]| parts * abreast).sum();
+    slots.size = pieces
+        .iter()
+        .map(|[parts, _, abreast]| parts * abreast)
+        .sum();
     let axes = job.kept.iter_mut().chain(&mut deferred).chain([&mut slots]);
     let partials = workspace.allocate(job.total, axes.collect(), leader);
     job.reduced.iter_mut().for_each(|axis| axis.strides.push(0));
 
     let mut rest = Job {
-        op: if job.op == Op::SquareAdd { Op::Add } else { job.op },
+        op: if job.op == Op::SquareAdd {
+            Op::Add
+        } else {
+            job.op
+        },
         sources: 1,
         producer: identity(job.total),
         reduced: deferred.iter().chain([&slots]).cloned().collect(),
@@ -215,13 +259,23 @@ impl Kernel for Phase {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.sweeps.iter().map(Sweep::scratch_bytes).max().unwrap_or(0)
+        self.sweeps
+            .iter()
+            .map(Sweep::scratch_bytes)
+            .max()
+            .unwrap_or(0)
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
         for sweep in &self.sweeps {
             // SAFETY: the caller vouches for the buffers, and tasks take different tiles.
-            unsafe { sweep.run(nest::portion(sweep.tiles(), self.tasks, task), buffers, scratch) };
+            unsafe {
+                sweep.run(
+                    nest::portion(sweep.tiles(), self.tasks, task),
+                    buffers,
+                    scratch,
+                )
+            };
         }
     }
 }

@@ -50,7 +50,11 @@ struct Layers {
 impl Layers {
     fn new(mut axes: Vec<Axis>, row_bytes: usize, places: usize) -> Self {
         let total = nest::volume(&axes);
-        let size = if total <= 16 { total } else { group_size(row_bytes) };
+        let size = if total <= 16 {
+            total
+        } else {
+            group_size(row_bytes)
+        };
         let mut inner = Vec::new();
         while axes.len() > 1
             && let Some(axis) = axes.pop_if(|axis| axis.size * nest::volume(&inner) <= size)
@@ -64,9 +68,17 @@ impl Layers {
         for layer in 0..nest::volume(&inner) {
             let mut found = vec![0; places];
             nest::locate(&inner, layer, &mut found);
-            offsets.iter_mut().zip(found).for_each(|(list, offset)| list.push(offset));
+            offsets
+                .iter_mut()
+                .zip(found)
+                .for_each(|(list, offset)| list.push(offset));
         }
-        Self { groups: nest::tiles(&axes, &[&group]), group, taps, offsets }
+        Self {
+            groups: nest::tiles(&axes, &[&group]),
+            group,
+            taps,
+            offsets,
+        }
     }
 }
 
@@ -115,10 +127,17 @@ fn loops(job: &Job, machine: &Machine) -> (Loops, Formula) {
     let squares = job.op == Op::SquareAdd;
     let producer = followed_by(&job.producer, |f, x| {
         let x = f.cast(x, job.total);
-        if squares { f.unary(UnaryOp::Square, x) } else { x }
+        if squares {
+            f.unary(UnaryOp::Square, x)
+        } else {
+            x
+        }
     });
     let loops = find(if squares { Op::Add } else { job.op }, job.total);
-    (loops.expect("every type of totals has its own loops"), producer)
+    (
+        loops.expect("every type of totals has its own loops"),
+        producer,
+    )
 }
 
 impl Sweep {
@@ -128,27 +147,51 @@ impl Sweep {
         let (element, total) = (result_type(&producer).size(), job.total.size());
         let (places, down) = (job.places.len(), direction == Direction::DownColumns);
         let extent = |axis: &Axis| (axis.size as isize - 1) * axis.strides[0].max(0);
-        let end = job.kept.iter().chain(&job.reduced).map(extent).sum::<isize>() + element as isize;
+        let end = job
+            .kept
+            .iter()
+            .chain(&job.reduced)
+            .map(extent)
+            .sum::<isize>()
+            + element as isize;
         let (results, depth) = (nest::volume(&job.kept), nest::volume(&job.reduced));
 
-        let inner = if down { job.kept.pop() } else { job.reduced.pop() };
-        let [columns, rows] = [inner, job.kept.pop()].map(|axis| axis.unwrap_or(Axis::unit(places)));
-        let step = if columns.size == 1 { 1 } else { columns.strides[0] as usize / element };
+        let inner = if down {
+            job.kept.pop()
+        } else {
+            job.reduced.pop()
+        };
+        let [columns, rows] =
+            [inner, job.kept.pop()].map(|axis| axis.unwrap_or(Axis::unit(places)));
+        let step = if columns.size == 1 {
+            1
+        } else {
+            columns.strides[0] as usize / element
+        };
         let spreads = down && (2..=MOST_SPREAD).contains(&step) && columns.size >= LANES;
         let is_direct = is_identity(&producer) && leader == 0 && (step == 1 || spreads);
         let spread = if is_direct { step } else { 1 };
-        let effort = if is_direct { element * spread } else { 2 * element + 2 * producer.nodes.len() };
+        let effort = if is_direct {
+            element * spread
+        } else {
+            2 * element + 2 * producer.nodes.len()
+        };
         let work = (results * depth).saturating_mul(effort) + results * 16;
         let tasks = nest::task_count(usize::MAX, work, machine);
 
-        let layers = down.then(|| Layers::new(job.reduced.split_off(0), columns.size * total, places));
+        let layers =
+            down.then(|| Layers::new(job.reduced.split_off(0), columns.size * total, places));
         let group = layers.as_ref().map_or(1, |layers| layers.offsets[0].len());
         let (strip, others) = (STRIP_BYTES / total, nest::volume(&job.kept));
         let columns = if down {
             // Threads share a wide row only as far as they must, to keep its runs long.
             let sharers = tasks.min(machine.threads).div_ceil(others * rows.size);
             let fair = columns.size.div_ceil(sharers).max(8 * LANES);
-            let fits = if is_direct { strip / spread } else { strip / group };
+            let fits = if is_direct {
+                strip / spread
+            } else {
+                strip / group
+            };
             Blocked::new(columns, fair.min(fits), 4 * LANES)
         } else {
             Blocked::new(columns, strip, 1)
@@ -162,7 +205,9 @@ impl Sweep {
         let staging = (!is_direct).then(|| {
             let pitch = columns.block * element;
             let fitting = strip / (group * columns.block);
-            let whole = layers.as_ref().filter(|layers| layers.taps == 1 && group >= fitting.min(rows.size));
+            let whole = layers
+                .as_ref()
+                .filter(|layers| layers.taps == 1 && group >= fitting.min(rows.size));
             let (outer, count) = match whole {
                 Some(layers) => (&layers.group.axis, group),
                 None if fitting >= 4 && !down => (&rows, fitting - fitting % 4),
@@ -171,15 +216,31 @@ impl Sweep {
             if down {
                 most_rows = most_rows.min(if whole.is_some() { 1 } else { fitting });
             }
-            let strides = |at: usize| (job.places[at].ty, [outer.strides[at], columns.axis.strides[at]]);
+            let strides = |at: usize| {
+                (
+                    job.places[at].ty,
+                    [outer.strides[at], columns.axis.strides[at]],
+                )
+            };
             let output = (result_type(&producer), [pitch as isize, element as isize]);
             let operands: Vec<_> = (0..job.sources).map(strides).chain([output]).collect();
-            let layer_bytes = if whole.is_some() { pitch } else { pitch * fitting };
+            let layer_bytes = if whole.is_some() {
+                pitch
+            } else {
+                pitch * fitting
+            };
             Staging {
-                evaluator: Evaluator::new(&producer, &operands, [count.min(outer.size), columns.block], machine),
+                evaluator: Evaluator::new(
+                    &producer,
+                    &operands,
+                    [count.min(outer.size), columns.block],
+                    machine,
+                ),
                 pitch,
                 rows: count,
-                layers: (0..group).map(|layer| (layer * layer_bytes) as isize).collect(),
+                layers: (0..group)
+                    .map(|layer| (layer * layer_bytes) as isize)
+                    .collect(),
                 by_groups: whole.is_some(),
             }
         });
@@ -192,17 +253,29 @@ impl Sweep {
         let output = strides(places - 1);
         let fills_vectors = !down || columns.last() >= LANES && spread == 1;
         let in_place = is_identity(&job.consumer) && output[1] == total as isize && fills_vectors;
-        let total_pitch = if in_place { output[0] } else { (pitch * total) as isize };
+        let total_pitch = if in_place {
+            output[0]
+        } else {
+            (pitch * total) as isize
+        };
         let consumer = (!in_place).then(|| {
             let totals = (job.total, [total_pitch, (spread * total) as isize]);
             let others = (job.sources..places).map(|at| (job.places[at].ty, strides(at)));
             let operands: Vec<_> = [totals].into_iter().chain(others).collect();
-            let block = if down { [rows.block, columns.block] } else { [1, rows.block] };
+            let block = if down {
+                [rows.block, columns.block]
+            } else {
+                [1, rows.block]
+            };
             Evaluator::new(&job.consumer, &operands, block, machine)
         });
         Self {
             tiles: nest::tiles(&job.kept, &[&rows, &columns]),
-            body: if down { loops.down_columns } else { loops.along_rows },
+            body: if down {
+                loops.down_columns
+            } else {
+                loops.along_rows
+            },
             places: job.places,
             sources: job.sources,
             total_bytes: total,
@@ -235,8 +308,12 @@ impl Sweep {
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        let evaluators = self.staging.iter().map(|staging| &staging.evaluator).chain(&self.consumer);
-        self.scratch_layout()[2] + evaluators.map(|e| e.scratch_bytes).max().unwrap_or(0)
+        let evaluators = self
+            .staging
+            .iter()
+            .map(|staging| &staging.evaluator)
+            .chain(&self.consumer);
+        self.scratch_layout()[2] + evaluators.map(Evaluator::scratch_bytes).max().unwrap_or(0)
     }
 
     /// Runs some of the tiles.
@@ -254,21 +331,30 @@ impl Sweep {
             for tile in tiles {
                 corner.fill(0);
                 nest::locate(&self.tiles, tile, corner);
-                let address = |at: usize| self.places[at].address(buffers).wrapping_offset(corner[at]);
-                let (rows, columns) = (self.rows.length(corner[places]), self.columns.length(corner[places + 1]));
+                let address =
+                    |at: usize| self.places[at].address(buffers).wrapping_offset(corner[at]);
+                let (rows, columns) = (
+                    self.rows.length(corner[places]),
+                    self.columns.length(corner[places + 1]),
+                );
                 let mut block = Block {
                     from: address(0),
                     from_stride: self.rows.axis.strides[0],
                     end: self.places[0].address(buffers).wrapping_offset(self.end),
                     rows,
                     columns: (columns - 1) * self.spread + 1,
-                    to: if self.consumer.is_some() { totals } else { address(places - 1) },
+                    to: if self.consumer.is_some() {
+                        totals
+                    } else {
+                        address(places - 1)
+                    },
                     to_stride: self.total_pitch,
                     layers: &[],
                     accumulates: false,
                 };
                 if let Some(staging) = &self.staging {
-                    (block.from, block.from_stride, block.end) = (strip, staging.pitch as isize, spare);
+                    (block.from, block.from_stride, block.end) =
+                        (strip, staging.pitch as isize, spare);
                 }
                 let results = match &self.layers {
                     None => {
@@ -281,7 +367,13 @@ impl Sweep {
                     }
                 };
                 if let Some(consumer) = &self.consumer {
-                    let address = |at| if at == 0 { totals } else { address(self.sources + at - 1) };
+                    let address = |at| {
+                        if at == 0 {
+                            totals
+                        } else {
+                            address(self.sources + at - 1)
+                        }
+                    };
                     consumer.run(address, results[0], results[1], spare);
                 }
             }
@@ -296,8 +388,15 @@ impl Sweep {
             };
             for row in (0..tile.rows).step_by(staging.rows) {
                 let rows = staging.rows.min(tile.rows - row);
-                let source = |at: usize| address(at).offset(row as isize * self.rows.axis.strides[at]);
-                let address = |at| if at < self.sources { source(at) } else { tile.from.cast_mut() };
+                let source =
+                    |at: usize| address(at).offset(row as isize * self.rows.axis.strides[at]);
+                let address = |at| {
+                    if at < self.sources {
+                        source(at)
+                    } else {
+                        tile.from.cast_mut()
+                    }
+                };
                 staging.evaluator.run(address, rows, tile.columns, spare);
                 let to = tile.to.add(row * self.total_bytes);
                 (self.body)(&Block { rows, to, ..tile });
@@ -317,20 +416,29 @@ impl Sweep {
             group.fill(0);
             nest::locate(&layers.groups, index, group);
             let count = layers.group.length(group[self.places.len()]) * layers.taps;
-            let mut block = Block { accumulates: index > 0, ..tile };
+            let mut block = Block {
+                accumulates: index > 0,
+                ..tile
+            };
             // SAFETY: the groups partition the reduced positions, and the strip holds one.
             unsafe {
                 if let Some(staging) = &self.staging {
-                    let (blocks, rows) = if staging.by_groups { (1, count) } else { (count, tile.rows) };
+                    let (blocks, rows) = if staging.by_groups {
+                        (1, count)
+                    } else {
+                        (count, tile.rows)
+                    };
                     for layer in 0..blocks {
-                        let source = |at: usize| address(at).offset(group[at] + layers.offsets[at][layer]);
+                        let source =
+                            |at: usize| address(at).offset(group[at] + layers.offsets[at][layer]);
                         let strip = tile.from.offset(staging.layers[layer]).cast_mut();
                         let address = |at| if at < self.sources { source(at) } else { strip };
                         staging.evaluator.run(address, rows, tile.columns, spare);
                     }
                     block.layers = &staging.layers[..count];
                 } else {
-                    (block.from, block.layers) = (tile.from.offset(group[0]), &layers.offsets[0][..count]);
+                    (block.from, block.layers) =
+                        (tile.from.offset(group[0]), &layers.offsets[0][..count]);
                 }
                 (self.body)(&block);
             }
@@ -344,10 +452,16 @@ impl fmt::Display for Sweep {
         match &self.layers {
             None => write!(f, "along rows of {columns}"),
             Some(layers) => {
-                let depth = nest::volume(&layers.groups[..layers.groups.len() - 1]) * layers.group.axis.size * layers.taps;
+                let depth = nest::volume(&layers.groups[..layers.groups.len() - 1])
+                    * layers.group.axis.size
+                    * layers.taps;
                 write!(f, "down {columns} columns of {depth}")
             }
         }?;
-        f.write_str(if self.staging.is_some() { " through strips" } else { "" })
+        f.write_str(if self.staging.is_some() {
+            " through strips"
+        } else {
+            ""
+        })
     }
 }

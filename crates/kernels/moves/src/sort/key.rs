@@ -5,7 +5,7 @@ use std::ops::{BitAnd, BitXor, Not};
 use tremula_kernel::Isa;
 use tremula_types::{ElementType, Scalar, SortOrder};
 
-use crate::number::Word;
+use crate::{nest::for_each_step, number::Word};
 
 /// An unsigned integer at least as wide as an element, and wide enough to count a line.
 pub trait Key:
@@ -92,43 +92,35 @@ impl<K: Key> Ranking<K> {
         K::truncate(1 << (8 * size_of::<K>() - 1))
     }
 
-    /// Both zeros get one key, and so do all NaNs.
-    #[inline(always)]
-    fn key<T: Word>(self, element: T) -> K {
-        let bits =
-            K::truncate(element.into() << (8 * size_of::<K>().saturating_sub(size_of::<T>())));
-        let Some(greatest) = self.greatest else {
-            return bits ^ self.invert;
-        };
-        let magnitude = bits & !Self::sign();
-        let signed = if bits == magnitude {
-            bits
-        } else {
-            magnitude.negate()
-        };
-        if magnitude > greatest {
-            self.nan
-        } else {
-            signed ^ self.invert
-        }
-    }
-
-    /// Fills `keys` from elements `step` bytes apart.
+    /// Fills `keys` from elements `step` bytes apart. Both zeros get one key, and so do all NaNs.
     ///
     /// # Safety
     /// The processor has the instruction set, and the elements can be read.
     pub unsafe fn read<S: Isa, T: Word>(self, from: *const u8, step: isize, keys: &mut [K]) {
-        let (from, step) = (from.cast::<T>(), step / size_of::<T>() as isize);
+        let unused = 8 * size_of::<K>().saturating_sub(size_of::<T>());
         // SAFETY: the caller vouches for both.
         unsafe {
             S::enter(
                 #[inline(always)]
                 move |_| {
-                    for (at, key) in (0..).zip(keys) {
-                        *key = self.key(from.offset(at * step).read());
-                    }
+                    for_each_step::<T, 1>([step], keys.len(), #[inline(always)] |at, [offset]| {
+                        *keys.get_unchecked_mut(at) = K::truncate(from.offset(offset).cast::<T>().read().into() << unused);
+                    });
+                    self.rank(keys);
                 },
             )
+        }
+    }
+
+    #[inline(always)]
+    fn rank(self, keys: &mut [K]) {
+        let Some(greatest) = self.greatest else {
+            return keys.iter_mut().for_each(|key| *key = *key ^ self.invert);
+        };
+        for key in keys {
+            let magnitude = *key & !Self::sign();
+            let signed = if *key == magnitude { magnitude } else { magnitude.negate() };
+            *key = if magnitude > greatest { self.nan } else { signed ^ self.invert };
         }
     }
 }
