@@ -8,7 +8,8 @@ use bytemuck::NoUninit;
 
 use crate::{Error, Result, ensure};
 
-/// Read-only bytes that graphs and engines share without copying: a vector, or part of a mapped file.
+/// Read-only bytes that graphs and engines share without copying: a vector, or part of a mapped
+/// file.
 #[derive(Clone)]
 pub struct Bytes {
     owner: Arc<dyn AsRef<[u8]> + Send + Sync>,

@@ -10,10 +10,12 @@ use crate::ir::{Access, Definition, InitialValue, Op, Role, Step};
 use crate::options::{MapOptions, ScaledAddOptions};
 use crate::{Bytes, Result, Sequence, Target, Tensor, ensure, limits};
 
-/// The variables of a computation, and the means to record operations on them. Building computes nothing.
+/// The variables of a computation, and the means to record operations on them. Building computes
+/// nothing.
 ///
-/// A `Graph` is a handle. Its clones, its [virtual graphs](Graph::virtual_graph) and its [named](Graph::named) scopes
-/// all add to the same graph, and each can use the tensors of the others.
+/// A `Graph` is a handle. Its clones, its [virtual graphs](Graph::virtual_graph) and its
+/// [named](Graph::named) scopes all add to the same graph, and each can use the tensors of the
+/// others.
 #[derive(Clone)]
 pub struct Graph {
     // The inner `Arc` lets an engine keep a snapshot without a copy.
@@ -53,7 +55,8 @@ impl Graph {
         })
     }
 
-    /// The same graph, with `name` and a slash before the names of the steps and variables made through it.
+    /// The same graph, with `name` and a slash before the names of the steps and variables made
+    /// through it.
     pub fn named(&self, name: &str) -> Graph {
         Graph {
             scope: self.full_name(name),
@@ -80,7 +83,8 @@ impl Graph {
 
 /// Variables and constants.
 impl Graph {
-    /// New storage, which reads as zeros until it is written. A quarter variable gets a metadata variable of its own.
+    /// New storage, which reads as zeros until it is written. A quarter variable gets a metadata
+    /// variable of its own.
     pub fn variable(
         &self,
         element_type: ElementType,
@@ -121,7 +125,8 @@ impl Graph {
         self.constant_from_bytes(element_type, &[], data, "scalar")
     }
 
-    /// Read-only data in the device's format, shared rather than copied if it is aligned for its type.
+    /// Read-only data in the device's format, shared rather than copied if it is aligned for its
+    /// type.
     pub fn constant_from_bytes(
         &self,
         element_type: ElementType,
@@ -231,7 +236,8 @@ impl Graph {
 
 /// What devices need.
 impl Graph {
-    /// The graph as it is now. Adding to the graph while a snapshot lives copies the definition once.
+    /// The graph as it is now. Adding to the graph while a snapshot lives copies the definition
+    /// once.
     pub fn definition(&self) -> Arc<Definition> {
         self.lock().clone()
     }
@@ -247,7 +253,8 @@ impl Graph {
         }
     }
 
-    /// Appends a primitive whose types and shapes the caller has checked. One that writes only empty tensors is dropped.
+    /// Appends a primitive whose types and shapes the caller has checked. One that writes only
+    /// empty tensors is dropped.
     pub fn record(&self, sequence: &mut Sequence, name: &str, op: Op) -> Result<()> {
         let name = self.full_name(name);
         let mut verdict = self.lock().check_op(&op);

@@ -11,7 +11,8 @@ macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         ///
-        /// `T` is the host's element type. FP8 data, and that of a handle made by a `_bytes` method, is `u8`.
+        /// `T` is the host's element type. FP8 data, and that of a handle made by a `_bytes`
+        /// method, is `u8`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct $name<T>(HandleId, PhantomData<T>);
 
@@ -49,7 +50,8 @@ pub(crate) fn check_host_type<T: Element>(element_type: ElementType) -> Result<(
     Ok(())
 }
 
-/// Host data. Only what a handle or stream exposes is fixed: a device may rearrange or drop the rest.
+/// Host data. Only what a handle or stream exposes is fixed: a device may rearrange or drop the
+/// rest.
 impl Graph {
     /// A handle through which the host writes `tensor`.
     pub fn host_write<T: Element>(&self, tensor: &Tensor, name: &str) -> Result<HostWrite<T>> {

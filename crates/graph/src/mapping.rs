@@ -25,7 +25,8 @@ pub struct Placement {
 type Intervals = Vec<(Range<usize>, usize)>;
 
 impl Variable {
-    /// The runs of elements that the user has mapped, in order, each with its tile of the whole target.
+    /// The runs of elements that the user has mapped, in order, each with its tile of the whole
+    /// target.
     pub fn tile_intervals(&self) -> Vec<(Range<usize>, usize)> {
         // Each key is where a run of one tile, or of none, begins.
         let mut runs: BTreeMap<usize, Option<usize>> = BTreeMap::new();
@@ -89,7 +90,8 @@ fn coalesce(mut intervals: Intervals) -> Intervals {
     intervals
 }
 
-/// Tile mappings. They are optional: a device places what is left unmapped, and the CPU ignores them.
+/// Tile mappings. They are optional: a device places what is left unmapped, and the CPU ignores
+/// them.
 impl Graph {
     /// Places the elements of a view on one tile. All views of them see it, and the last call wins.
     pub fn set_tile(&self, tensor: &Tensor, tile: usize) -> Result<()> {
@@ -114,7 +116,8 @@ impl Graph {
         Ok(())
     }
 
-    /// For each tile of this graph, the intervals of the flattened tensor that the user has placed there.
+    /// For each tile of this graph, the intervals of the flattened tensor that the user has placed
+    /// there.
     pub fn tile_mapping(&self, tensor: &Tensor) -> Result<Vec<Vec<Range<usize>>>> {
         self.check_tensor(tensor)?;
         let mut mapping = vec![Vec::new(); self.num_tiles()];
@@ -128,13 +131,15 @@ impl Graph {
         Ok(mapping)
     }
 
-    /// Spreads the flattened tensor over the tiles in order, in whole vectors and at least 128 bytes to a tile.
+    /// Spreads the flattened tensor over the tiles in order, in whole vectors and at least 128
+    /// bytes to a tile.
     pub fn map_linearly(&self, tensor: &Tensor) -> Result<()> {
         let size = tensor.element_type().size();
         self.map_linearly_with(tensor, MIN_TILE_BYTES / size, VECTOR_BYTES / size)
     }
 
-    /// As [`map_linearly`](Self::map_linearly), with the least elements per tile and the grain given.
+    /// As [`map_linearly`](Self::map_linearly), with the least elements per tile and the grain
+    /// given.
     pub fn map_linearly_with(
         &self,
         tensor: &Tensor,

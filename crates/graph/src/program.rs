@@ -8,7 +8,8 @@ use tremula_types::{ElementType, Scalar};
 use crate::ir::{If, Op, Step, Switch, While};
 use crate::{Graph, Result, Tensor, ensure, limits};
 
-/// A program: steps that run in order. It is cheap to clone, and whatever uses one takes it as it is then.
+/// A program: steps that run in order. It is cheap to clone, and whatever uses one takes it as it
+/// is then.
 #[derive(Clone, Debug, Default)]
 pub struct Sequence {
     steps: Arc<Vec<Step>>,
@@ -85,7 +86,8 @@ impl AsRef<Sequence> for Sequence {
     }
 }
 
-/// A program whose code is shared by every [`call`](Graph::call) of it. It has no arguments and cannot call itself.
+/// A program whose code is shared by every [`call`](Graph::call) of it. It has no arguments and
+/// cannot call itself.
 #[derive(Clone, Debug)]
 pub struct Function(Arc<Sequence>);
 
@@ -252,7 +254,8 @@ impl Graph {
         )
     }
 
-    /// Declares the contents of `tensor` dead, so that its memory can be reused until it is next written.
+    /// Declares the contents of `tensor` dead, so that its memory can be reused until it is next
+    /// written.
     pub fn write_undef(&self, sequence: &mut Sequence, tensor: &Tensor) -> Result<()> {
         self.record(sequence, "write_undef", Op::WriteUndef(tensor.clone()))
     }

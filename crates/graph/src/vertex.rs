@@ -44,7 +44,8 @@ pub enum FieldData<'a> {
     Exclusive(&'a mut [u8]),
 }
 
-/// What a running codelet sees: its fields as dense slices in row-major order, and which worker it is.
+/// What a running codelet sees: its fields as dense slices in row-major order, and which worker it
+/// is.
 pub struct Fields<'a> {
     fields: &'a [Field],
     data: SmallVec<[Option<FieldData<'a>>; 8]>,
@@ -228,7 +229,8 @@ impl Vertex {
         self.multi_worker
     }
 
-    /// Zeroes the outputs and runs the codelet on `data`, which has an entry for each field. Workers take turns.
+    /// Zeroes the outputs and runs the codelet on `data`, which has an entry for each field.
+    /// Workers take turns.
     pub fn run(&self, workers_per_tile: usize, data: &mut [FieldData<'_>]) -> Result<()> {
         for (field, data) in self.fields.iter().zip(&mut *data) {
             if let (Access::Write, FieldData::Exclusive(bytes)) = (field.access, data) {
@@ -294,7 +296,8 @@ impl ComputeSet {
 }
 
 impl Graph {
-    /// Runs a compute set. An element that one field writes may appear in no other field of the set.
+    /// Runs a compute set. An element that one field writes may appear in no other field of the
+    /// set.
     pub fn execute(&self, sequence: &mut Sequence, set: &ComputeSet) -> Result<()> {
         let mut regions = Vec::new();
         for (number, vertex) in set.vertices.iter().enumerate() {

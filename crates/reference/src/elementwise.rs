@@ -1,4 +1,5 @@
-//! Each element-wise operation on one value, worked out in 128-bit integers or doubles and then rounded to its type.
+//! Each element-wise operation on one value, worked out in 128-bit integers or doubles and then
+//! rounded to its type.
 
 use tremula_types::{
     BinaryOp, ElementType, Formula, QuarterMetadata, Scalar, Term, TernaryOp, UnaryOp,
@@ -173,7 +174,8 @@ pub fn encode_quarter(value: f64, metadata: QuarterMetadata) -> u8 {
     metadata.minifloat().encode(value) as u8
 }
 
-/// The results of `formula` for one element of each input. All are encoded as by [`Scalar::to_bits`].
+/// The results of `formula` for one element of each input. All are encoded as by
+/// [`Scalar::to_bits`].
 pub fn formula(formula: &Formula, inputs: &[u64]) -> Vec<u64> {
     let mut bits: Vec<u64> = Vec::with_capacity(formula.nodes.len());
     for node in &formula.nodes {

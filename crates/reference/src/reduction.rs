@@ -11,7 +11,8 @@ pub fn reduce(op: ReduceOp, ty: ElementType, values: impl IntoIterator<Item = Sc
     })
 }
 
-/// `op` over dimensions `axes` of row-major `values`, with the results in row-major order and not rounded.
+/// `op` over dimensions `axes` of row-major `values`, with the results in row-major order and not
+/// rounded.
 pub fn reduce_axes(
     op: ReduceOp,
     ty: ElementType,

@@ -26,7 +26,8 @@ enum Inferred {
     Open(Option<ElementType>),
 }
 
-/// Lowers `exprs`. One made only of constants takes the type of its entry in `outputs`, if it has one.
+/// Lowers `exprs`. One made only of constants takes the type of its entry in `outputs`, if it has
+/// one.
 pub(crate) fn lower(exprs: &[Expr], outputs: &[&Tensor]) -> Result<Lowered> {
     let (nodes, roots) = flatten(exprs)?;
     let mut inferred = Vec::with_capacity(nodes.len());
@@ -39,7 +40,8 @@ pub(crate) fn lower(exprs: &[Expr], outputs: &[&Tensor]) -> Result<Lowered> {
         );
     }
 
-    // A shared node of constants may be wanted in several types, so requests pass down before nodes are made.
+    // A shared node of constants may be wanted in several types, so requests pass down before nodes
+    // are made.
     let mut wanted = vec![SmallVec::<[ElementType; 2]>::new(); nodes.len()];
     let mut root_types = Vec::new();
     for (number, &root) in roots.iter().enumerate() {
@@ -89,7 +91,8 @@ pub(crate) fn lower(exprs: &[Expr], outputs: &[&Tensor]) -> Result<Lowered> {
     Ok(lowered)
 }
 
-/// Whether the node multiplies a half tensor by a one-element float tensor, the one mixture allowed at a root.
+/// Whether the node multiplies a half tensor by a one-element float tensor, the one mixture allowed
+/// at a root.
 fn scaled_half(nodes: &[Flat], place: usize) -> Option<()> {
     let Flat {
         kind: Kind::Binary(BinaryOp::Mul),

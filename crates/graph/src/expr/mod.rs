@@ -1,7 +1,8 @@
 //! Element-wise expressions, written with Rust's operators.
 //!
-//! Tensors and numbers combine into an [`Expr`], which [`Graph::map`](crate::Graph::map) checks and records. An
-//! expression over the placeholders [`_1`], [`_2`] and so on can be [bound](Expr::bind) to any tensors later.
+//! Tensors and numbers combine into an [`Expr`], which [`Graph::map`](crate::Graph::map) checks and
+//! records. An expression over the placeholders [`_1`], [`_2`] and so on can be [bound](Expr::bind)
+//! to any tensors later.
 
 mod lower;
 mod operators;
@@ -18,8 +19,9 @@ use crate::{Error, Result, Tensor, limits};
 
 /// A formula over tensors and constants, applied to each element after broadcasting.
 ///
-/// Nothing is promoted: the operands of an operation have one type, which a constant takes from what it is combined
-/// with. Mistakes are reported when the expression is mapped. Clones share their nodes, which are computed once.
+/// Nothing is promoted: the operands of an operation have one type, which a constant takes from
+/// what it is combined with. Mistakes are reported when the expression is mapped. Clones share
+/// their nodes, which are computed once.
 #[derive(Clone)]
 pub struct Expr(Repr);
 
@@ -60,7 +62,8 @@ macro_rules! placeholders {
 placeholders!(_1 1 _2 2 _3 3 _4 4 _5 5 _6 6 _7 7 _8 8);
 
 impl Expr {
-    /// Stands for the tensor with this number, counted from 1, of those that the expression is bound to.
+    /// Stands for the tensor with this number, counted from 1, of those that the expression is
+    /// bound to.
     pub const fn placeholder(number: usize) -> Expr {
         Expr(Repr::Placeholder(number))
     }

@@ -30,7 +30,8 @@ macro_rules! methods {
                 Expr::ternary(TernaryOp::Clamp, self, low, high)
             }
 
-            /// A conversion. Floats round to nearest; float to integer truncates and saturates; integers wrap.
+            /// A conversion. Floats round to nearest; float to integer truncates and saturates;
+            /// integers wrap.
             pub fn cast(&self, element_type: ElementType) -> Expr {
                 Expr::new(Kind::Cast(element_type), [self.into()])
             }

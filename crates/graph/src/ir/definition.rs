@@ -49,13 +49,15 @@ impl HandleId {
 pub struct Variable {
     /// The name in profiles and errors.
     pub name: Arc<str>,
-    /// All of the variable, in row-major order. A view may give the elements another type of the same size.
+    /// All of the variable, in row-major order. A view may give the elements another type of the
+    /// same size.
     pub tensor: Tensor,
     /// A constant's elements, aligned for their type.
     pub constant: Option<Bytes>,
     /// The tiles of the virtual graph that made it.
     pub tiles: Range<usize>,
-    /// The tile mappings that the user gave, oldest first. [`Variable::tile_intervals`] resolves them.
+    /// The tile mappings that the user gave, oldest first. [`Variable::tile_intervals`] resolves
+    /// them.
     pub placements: Vec<Placement>,
     /// How to place the elements that the user left unmapped.
     pub role: Role,

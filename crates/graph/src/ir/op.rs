@@ -23,8 +23,9 @@ pub struct Step {
 
 /// What a step does.
 ///
-/// Types and shapes have been checked, and what is written is writeable. An output may overlap an input: the result is
-/// that of reading first. No tensor is empty but in convolutions, vertices, prints and streams.
+/// Types and shapes have been checked, and what is written is writeable. An output may overlap an
+/// input: the result is that of reading first. No tensor is empty but in convolutions, vertices,
+/// prints and streams.
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Copies the bits between views of one type and shape.
@@ -99,7 +100,8 @@ pub enum Op {
     Call(Function),
 }
 
-/// Element-wise expressions. All inputs and outputs have one shape, and the outputs do not overlap each other.
+/// Element-wise expressions. All inputs and outputs have one shape, and the outputs do not overlap
+/// each other.
 #[derive(Clone, Debug)]
 pub struct Map {
     /// What is computed.
@@ -108,7 +110,8 @@ pub struct Map {
     pub inputs: Vec<Tensor>,
     /// Where each result goes.
     pub outputs: Vec<Tensor>,
-    /// Without `enable_generate_codelet` the formula is a single operation, and must not be fused with others.
+    /// Without `enable_generate_codelet` the formula is a single operation, and must not be fused
+    /// with others.
     pub options: MapOptions,
 }
 
@@ -129,8 +132,8 @@ pub struct Reduce {
 
 /// For each position `p` of some shape, the element `table[indices[0][p], indices[1][p], …, p]`.
 ///
-/// Each of the `indices`, and `table` after its first `indices.len()` dimensions, has the rank of that shape and
-/// broadcasts to it. A negative index counts from the end.
+/// Each of the `indices`, and `table` after its first `indices.len()` dimensions, has the rank of
+/// that shape and broadcasts to it. A negative index counts from the end.
 #[derive(Clone, Debug)]
 pub struct Addressing {
     /// The tensor that is indexed.
@@ -139,7 +142,8 @@ pub struct Addressing {
     pub indices: Vec<Tensor>,
 }
 
-/// Reads the addressed element for each position of the output, or 0 where an index is out of range.
+/// Reads the addressed element for each position of the output, or 0 where an index is out of
+/// range.
 #[derive(Clone, Debug)]
 pub struct Gather {
     /// The elements to read.
@@ -148,7 +152,8 @@ pub struct Gather {
     pub output: Tensor,
 }
 
-/// Combines each update, in row-major order, with its addressed element. One out of range is skipped.
+/// Combines each update, in row-major order, with its addressed element. One out of range is
+/// skipped.
 #[derive(Clone, Debug)]
 pub struct Scatter {
     /// How an update and an element combine.
@@ -204,7 +209,8 @@ pub struct Random {
     pub output: Tensor,
 }
 
-/// Runs `condition`, leaves unless the predicate equals `proceed_if`, runs `body`, and starts again.
+/// Runs `condition`, leaves unless the predicate equals `proceed_if`, runs `body`, and starts
+/// again.
 #[derive(Clone, Debug)]
 pub struct While {
     /// What runs before each test.
@@ -251,7 +257,8 @@ pub enum Access {
 }
 
 impl Op {
-    /// Calls `visitor` with each tensor that the step itself uses, leaving out its [`bodies`](Self::bodies).
+    /// Calls `visitor` with each tensor that the step itself uses, leaving out its
+    /// [`bodies`](Self::bodies).
     ///
     /// The metadata of each quarter tensor is visited as a read.
     pub fn visit<'a>(&'a self, mut visitor: impl FnMut(&'a Tensor, Access)) {

@@ -8,8 +8,9 @@ use crate::{Graph, Result, Sequence, Tensor, ensure};
 /// The addressed elements, and the shape that they form.
 type Selection = (Addressing, Vec<usize>);
 
-/// Indices are of any integer type, and a negative one counts from the end. One that is out of range reads as 0 and is
-/// not written. Scatters change `target` in place, taking the updates in row-major order.
+/// Indices are of any integer type, and a negative one counts from the end. One that is out of
+/// range reads as 0 and is not written. Scatters change `target` in place, taking the updates in
+/// row-major order.
 impl Graph {
     /// Whole entries along `dim`, which the dimensions of `indices` replace, as NumPy's `take`.
     pub fn gather(
@@ -22,7 +23,8 @@ impl Graph {
         self.record_gather(sequence, entries(data, indices, dim))
     }
 
-    /// For each position of `indices`, the element there but for its index along `dim`, as NumPy's `take_along_axis`.
+    /// For each position of `indices`, the element there but for its index along `dim`, as NumPy's
+    /// `take_along_axis`.
     pub fn gather_elements(
         &self,
         sequence: &mut Sequence,
@@ -33,7 +35,8 @@ impl Graph {
         self.record_gather(sequence, elements(data, indices, dim))
     }
 
-    /// The slices whose leading indices, after `batch_dims` shared dimensions, lie along the last dimension of `indices`.
+    /// The slices whose leading indices, after `batch_dims` shared dimensions, lie along the last
+    /// dimension of `indices`.
     pub fn gather_nd(
         &self,
         sequence: &mut Sequence,
@@ -144,8 +147,8 @@ fn check_indices(indices: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// Addresses the `lists.len()` dimensions of `data` from `dim`. Each list has the shape `listed`, which replaces them,
-/// and before that sizes that broadcast to the earlier dimensions.
+/// Addresses the `lists.len()` dimensions of `data` from `dim`. Each list has the shape `listed`,
+/// which replaces them, and before that sizes that broadcast to the earlier dimensions.
 fn replace_dims(
     data: &Tensor,
     dim: usize,

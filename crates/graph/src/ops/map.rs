@@ -17,7 +17,8 @@ impl Graph {
         Ok(self.map_many(sequence, &[expr.into()])?.swap_remove(0))
     }
 
-    /// Several expressions in one loop. The results share the shape that all the tensors broadcast to.
+    /// Several expressions in one loop. The results share the shape that all the tensors broadcast
+    /// to.
     pub fn map_many(&self, sequence: &mut Sequence, exprs: &[Expr]) -> Result<Vec<Tensor>> {
         let with_new_outputs = || {
             let lowered = lower(exprs, &[])?;
@@ -100,7 +101,8 @@ impl Graph {
         self.map_many_with_outputs(sequence, &bound, &tensors[..exprs.len().min(tensors.len())])
     }
 
-    /// A new tensor with the values of `input` converted. For quarter, see [`Tensor::cast_quarter`].
+    /// A new tensor with the values of `input` converted. For quarter, see
+    /// [`Tensor::cast_quarter`].
     pub fn cast(
         &self,
         sequence: &mut Sequence,

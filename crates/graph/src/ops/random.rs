@@ -5,7 +5,8 @@ use tremula_types::{Distribution, ElementType};
 use crate::ir::{Op, Random};
 use crate::{Error, Expr, Graph, Result, Sequence, Tensor, ensure};
 
-/// What fixes a random result: two words that are read when the program runs, and a number that is fixed now.
+/// What fixes a random result: two words that are read when the program runs, and a number that is
+/// fixed now.
 #[derive(Clone, Debug)]
 pub struct Seed {
     tensor: Tensor,
@@ -36,9 +37,11 @@ impl Seed {
     }
 }
 
-/// Random numbers. With a seed, every run gives the same values. Without, the device's generator advances.
+/// Random numbers. With a seed, every run gives the same values. Without, the device's generator
+/// advances.
 impl Graph {
-    /// A new random tensor with the type, shape and placement of `reference`, whose values are not used.
+    /// A new random tensor with the type, shape and placement of `reference`, whose values are not
+    /// used.
     pub fn random(
         &self,
         sequence: &mut Sequence,

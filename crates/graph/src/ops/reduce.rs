@@ -43,7 +43,8 @@ impl Reduction {
         Self { update, ..self }
     }
 
-    /// The type of a new result. A float may be reduced to any float type; a given output keeps its own.
+    /// The type of a new result. A float may be reduced to any float type; a given output keeps its
+    /// own.
     #[must_use]
     pub fn output_type(self, element_type: ElementType) -> Self {
         Self {
@@ -214,7 +215,8 @@ impl Graph {
         })
     }
 
-    /// The running `Add`, `Mul`, `Min` or `Max` along `dim`. An exclusive scan leaves each element out of its own result.
+    /// The running `Add`, `Mul`, `Min` or `Max` along `dim`. An exclusive scan leaves each element
+    /// out of its own result.
     pub fn scan(
         &self,
         sequence: &mut Sequence,

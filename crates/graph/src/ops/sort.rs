@@ -52,7 +52,8 @@ impl Graph {
         Ok((values, indices))
     }
 
-    /// The index of the first NaN, or else of the first greatest value, along `dim`, which is dropped.
+    /// The index of the first NaN, or else of the first greatest value, along `dim`, which is
+    /// dropped.
     pub fn arg_max(&self, sequence: &mut Sequence, input: &Tensor, dim: usize) -> Result<Tensor> {
         self.arg_first(sequence, "arg_max", input, dim, SortOrder::Descending)
     }

@@ -20,7 +20,8 @@ pub(super) fn simplify(mut regions: Vec<Region>) -> Vec<Region> {
     merged
 }
 
-/// One region for both, if `second` carries on from `first` along an axis that they have or could have.
+/// One region for both, if `second` carries on from `first` along an axis that they have or could
+/// have.
 fn join(first: &Region, second: &Region) -> Option<Region> {
     if first.variable != second.variable {
         return None;

@@ -19,8 +19,9 @@ pub(crate) type Shape = SmallVec<[usize; 6]>;
 
 /// A shape, and for each of its positions an element of some variable.
 ///
-/// A tensor holds no data and is cheap to clone. Its views copy nothing, cost the same for any number of elements,
-/// and can be written through. Two tensors are equal if they are made of the same pieces of the same variables.
+/// A tensor holds no data and is cheap to clone. Its views copy nothing, cost the same for any
+/// number of elements, and can be written through. Two tensors are equal if they are made of the
+/// same pieces of the same variables.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Tensor {
     element_type: ElementType,
@@ -236,7 +237,8 @@ fn row_major_steps(shape: &[usize]) -> Shape {
         .collect()
 }
 
-/// The shape that `a` and `b` broadcast to, as in NumPy: last dimensions line up, and a size of 1 stretches.
+/// The shape that `a` and `b` broadcast to, as in NumPy: last dimensions line up, and a size of 1
+/// stretches.
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = long.to_vec();

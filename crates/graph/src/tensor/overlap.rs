@@ -49,7 +49,8 @@ fn can_sum(mut terms: Terms, total: usize) -> bool {
     }
     terms.retain(|term| term.stride > 0);
     terms.sort_unstable_by_key(|term| term.stride);
-    // A term that fills the gaps of a larger one absorbs it, which keeps the search to a few branches.
+    // A term that fills the gaps of a larger one absorbs it, which keeps the search to a few
+    // branches.
     terms.dedup_by(|large, small| {
         let ratio = large.stride / small.stride;
         let absorbs = large.stride.is_multiple_of(small.stride) && ratio <= small.most + 1;
@@ -63,7 +64,8 @@ fn can_sum(mut terms: Terms, total: usize) -> bool {
 }
 
 fn intersect(a: &Region, b: &Region) -> bool {
-    // Counting `a` up from its lowest element and `b` down from its highest makes every term positive.
+    // Counting `a` up from its lowest element and `b` down from its highest makes every term
+    // positive.
     let distance = (b.extent().end - 1).checked_sub(a.extent().start);
     distance.is_some_and(|distance| can_sum(terms(a).chain(terms(b)).collect(), distance))
 }
@@ -72,7 +74,8 @@ fn intersect(a: &Region, b: &Region) -> bool {
 pub(super) fn repeats_element(region: &Region) -> bool {
     let mut terms: Terms = terms(region).collect();
     terms.sort_unstable_by_key(|term| Reverse(term.stride));
-    // The first axis on which the two iterations differ moves forward; the later ones may move either way.
+    // The first axis on which the two iterations differ moves forward; the later ones may move
+    // either way.
     (0..terms.len()).any(|index| {
         let (first, later) = (terms[index], &terms[index + 1..]);
         reach(later).checked_sub(first.stride).is_some_and(|total| {
@@ -93,7 +96,8 @@ pub(super) fn repeats_element(region: &Region) -> bool {
     })
 }
 
-/// The columns that `region` covers when its variable is cut into rows of `row` elements, unless it wraps round.
+/// The columns that `region` covers when its variable is cut into rows of `row` elements, unless it
+/// wraps round.
 fn columns(region: &Region, row: usize) -> Option<Range<usize>> {
     let start = region.extent().start % row;
     let reach: usize = terms(region)
@@ -129,7 +133,8 @@ pub(crate) fn find_overlap<L: Copy>(
             }
             let mut sorted: Vec<_> = tightest_ranges(&pieces).into_iter().zip(&pieces).collect();
             sorted.sort_by_key(|(range, _)| range.start);
-            // The pieces whose ranges are still open: those that are read, and those that are written.
+            // The pieces whose ranges are still open: those that are read, and those that are
+            // written.
             let mut open: [Vec<(usize, &Region, L)>; 2] = Default::default();
             for (range, &(ref piece, label)) in sorted {
                 let written = is_written(label);

@@ -32,9 +32,9 @@ impl Axis {
 
 /// A nest of loops that pairs positions of a tensor with elements of one variable.
 ///
-/// Iteration `i` puts element `offset + Σ i·stride` at row-major position `position + Σ i·step`. The regions of a
-/// tensor cover each of its positions once. In a tensor's regions every axis has at least two iterations, and its step
-/// exceeds the whole span of the axes after it.
+/// Iteration `i` puts element `offset + Σ i·stride` at row-major position `position + Σ i·step`.
+/// The regions of a tensor cover each of its positions once. In a tensor's regions every axis has
+/// at least two iterations, and its step exceeds the whole span of the axes after it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Region {
     /// The variable that holds the elements.
@@ -119,7 +119,8 @@ impl Region {
         part
     }
 
-    /// Splits into pieces whose every axis either steps by whole rows of `row` positions or stays inside a row.
+    /// Splits into pieces whose every axis either steps by whole rows of `row` positions or stays
+    /// inside a row.
     fn align(self, row: usize, pieces: &mut Vec<Self>) -> Result<()> {
         let column = self.position % row;
         let is_partial = |axis: &Axis| !axis.step.is_multiple_of(row);
@@ -175,7 +176,8 @@ impl Region {
         Ok(())
     }
 
-    /// Moves an aligned region of `shape` so that one index along each dimension is `steps` positions.
+    /// Moves an aligned region of `shape` so that one index along each dimension is `steps`
+    /// positions.
     pub(super) fn respace(&mut self, shape: &[usize], steps: &[usize]) {
         let respaced = |mut position: usize| {
             let mut sum = 0;

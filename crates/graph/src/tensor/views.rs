@@ -99,8 +99,8 @@ impl Tensor {
         })
     }
 
-    /// One-byte elements as quarter values, with the format and scale that the single byte of `metadata` holds when
-    /// the program runs.
+    /// One-byte elements as quarter values, with the format and scale that the single byte of
+    /// `metadata` holds when the program runs.
     pub fn with_metadata(&self, metadata: &Tensor) -> Result<Tensor> {
         ensure!(
             self.element_type.size() == 1,
@@ -193,7 +193,8 @@ impl Tensor {
         if stride <= 1 {
             return Ok(self.clone());
         }
-        // Leaving a gap after each row makes it a whole number of groups, of which the first entry is kept.
+        // Leaving a gap after each row makes it a whole number of groups, of which the first entry
+        // is kept.
         let groups = size.div_ceil(stride);
         let grouped = [outer * groups, stride, inner];
         let mut parts = Vec::new();
@@ -351,7 +352,8 @@ impl Tensor {
         self.repeat_rows([outer * size, inner], times, dim)
     }
 
-    /// Stretches to `shape` as NumPy does: last dimensions line up, and missing ones or those of size 1 repeat.
+    /// Stretches to `shape` as NumPy does: last dimensions line up, and missing ones or those of
+    /// size 1 repeat.
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Tensor> {
         limits::element_count(shape)?;
         let stretches = |(&from, &to): (&usize, &usize)| from == to || from == 1;
@@ -451,7 +453,8 @@ impl Tensor {
         align(self.regions.to_vec(), shape)
     }
 
-    /// The regions of the tensor cut into `rows` equal rows, whose starts are then `pitch` positions apart.
+    /// The regions of the tensor cut into `rows` equal rows, whose starts are then `pitch`
+    /// positions apart.
     fn spaced_out(&self, rows: usize, pitch: usize) -> Result<Vec<Region>> {
         let shape = [rows, self.num_elements() / rows.max(1)];
         let mut regions = self.aligned(&shape)?;

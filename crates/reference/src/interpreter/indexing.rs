@@ -43,7 +43,8 @@ impl Interpreter {
         self.store(&to.table, &table);
     }
 
-    /// For each position of `shape`, the addressed position of the table, unless an index is out of range.
+    /// For each position of `shape`, the addressed position of the table, unless an index is out of
+    /// range.
     fn addresses(
         &self,
         Addressing { table, indices }: &Addressing,

@@ -13,7 +13,8 @@ use tremula_types::{QuarterMetadata, Scalar};
 
 use crate::{conv, decode_quarter, formula, reduce_axes};
 
-/// The state of a graph's variables, and the meaning of every step that does not involve the host or chance.
+/// The state of a graph's variables, and the meaning of every step that does not involve the host
+/// or chance.
 ///
 /// A variable gets memory when it is first written, and the graph may keep growing between runs.
 pub struct Interpreter {
@@ -63,7 +64,8 @@ impl Interpreter {
             .collect()
     }
 
-    /// Casts `values` to the type of a view, which is not quarter, and writes them in row-major order.
+    /// Casts `values` to the type of a view, which is not quarter, and writes them in row-major
+    /// order.
     pub fn write(&mut self, tensor: &Tensor, values: impl IntoIterator<Item = Scalar>) {
         let bits: Vec<u64> = values
             .into_iter()
