@@ -1,0 +1,78 @@
+//! Packed and folded weights, shared between compilations.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+use tremula_graph::Bytes;
+
+use crate::memory::Memory;
+
+/// Constants up to this size are known by their contents, since importers make them afresh.
+const KNOWN_BY_CONTENTS: usize = 4096;
+
+/// A digest of how some data is made from constants. It is wide enough never to collide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Recipe([u64; 2]);
+
+impl Recipe {
+    pub fn of(parts: impl Hash) -> Self {
+        Self([0u8, 1].map(|half| {
+            let mut hasher = DefaultHasher::new();
+            (half, &parts).hash(&mut hasher);
+            hasher.finish()
+        }))
+    }
+
+    pub fn of_constant(bytes: &[u8]) -> Self {
+        match bytes.len() <= KNOWN_BY_CONTENTS {
+            true => Self::of(bytes),
+            false => Self::of((bytes.len(), bytes.as_ptr())),
+        }
+    }
+}
+
+/// What one load computed.
+pub struct Slab {
+    pub memory: Memory,
+    /// A recipe may hold a constant's address, which must not be reused while the result lives.
+    pub _ingredients: Vec<Bytes>,
+}
+
+type Entries = FxHashMap<Recipe, (Weak<Slab>, usize)>;
+
+/// Lets compilations that use the same constants share what they pack or fold from them.
+///
+/// Clones are one cache. Constants are the same if they hold the same [`Bytes`]. An entry lasts as
+/// long as some executable or engine uses it, so the cache needs no bound.
+#[derive(Clone, Default)]
+pub struct WeightCache(Arc<Mutex<Entries>>);
+
+impl WeightCache {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn find(&self, recipe: Recipe) -> Option<(Arc<Slab>, usize)> {
+        let entries = self.entries();
+        let (slab, offset) = entries.get(&recipe)?;
+        Some((slab.upgrade()?, *offset))
+    }
+
+    pub(crate) fn add(&self, slab: &Arc<Slab>, offsets: impl IntoIterator<Item = (Recipe, usize)>) {
+        let mut entries = self.entries();
+        entries.retain(|_, (slab, _)| slab.strong_count() > 0);
+        entries.extend(
+            offsets
+                .into_iter()
+                .map(|(recipe, offset)| (recipe, (Arc::downgrade(slab), offset))),
+        );
+    }
+}
+
+impl fmt::Debug for WeightCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "WeightCache of {} entries", self.entries().len())
+    }
+}

@@ -1,0 +1,79 @@
+//! Chooses the order of each temporary's axes in memory.
+//!
+//! A convolution writes its channels last, and a loop writes in the order that it reads. So a
+//! network reorders its data only inside its first and last kernels.
+
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Editor, Op, Shape, Step, View};
+
+/// Fewer channels than this do not fill a vector, and are better left in planes.
+const MIN_CHANNELS: usize = 8;
+
+pub fn choose(editor: &mut Editor) {
+    let mut chosen = FxHashSet::default();
+    for at in 0..editor.len() {
+        for index in 0..editor.step(at).outputs.len() {
+            let step = editor.step(at);
+            let output = &step.outputs[index];
+            let buffer = editor.buffer(output.buffer);
+            if buffer.is_temporary()
+                && let Some(order) = preferred_order(step, output)
+                && chosen.insert(output.buffer)
+                && order != output.memory_order()
+                && let Some((from, to)) = reordering(output, buffer.len, &order)
+            {
+                editor.relocate(&editor.users(from.buffer), &from, &to);
+            }
+        }
+    }
+}
+
+/// The axes of an output in the order that the step would like, innermost first.
+fn preferred_order(step: &Step, output: &View) -> Option<Shape> {
+    let mut order = match &step.op {
+        Op::Convolve(convolution) if !convolution.windows.is_empty() => {
+            let (batch, groups, channels) = (0, 1, 2);
+            if output.shape[groups] * output.shape[channels] < MIN_CHANNELS {
+                return None;
+            }
+            let field = (3..output.shape.len()).rev();
+            [channels, groups]
+                .into_iter()
+                .chain(field)
+                .chain([batch])
+                .collect()
+        }
+        _ if step.is_loop() => step
+            .inputs
+            .iter()
+            .rev()
+            .max_by_key(|input| input.distinct())?
+            .memory_order(),
+        _ => return None,
+    };
+    order.retain(|axis| output.strides[*axis] != 0);
+    (order.len() == output.memory_order().len()).then_some(order)
+}
+
+/// The whole buffer, cut into the axes of one of its views: as it lies now, and in a new order.
+fn reordering(view: &View, len: usize, order: &[usize]) -> Option<(View, View)> {
+    let mut from = View::scalar(
+        view.buffer,
+        view.ty,
+        0,
+        &Shape::from_elem(1, view.shape.len()),
+    );
+    let mut outer = len;
+    for &axis in view.memory_order().iter().rev() {
+        let stride = view.strides[axis].unsigned_abs();
+        if !outer.is_multiple_of(stride) {
+            return None;
+        }
+        (from.shape[axis], from.strides[axis]) = (outer / stride, stride as isize);
+        outer = stride;
+    }
+    let mut to = from.clone();
+    to.pack(order.iter().copied());
+    (outer == 1).then_some((from, to))
+}
