@@ -138,6 +138,9 @@ impl Indexing {
             ),
             pieces,
             tiles,
+            steps: (0..positions.block as isize)
+                .map(|at| at * positions.axis.strides[TABLE])
+                .collect(),
             coordinates: (self.indices.iter())
                 .map(|index| Coordinate::new(index, element, machine.level))
                 .collect(),
@@ -174,20 +177,39 @@ impl Coordinate {
     /// # Safety
     /// The processor has the instruction set, and an index for each offset can be read, `step`
     /// bytes apart.
-    unsafe fn resolve<S: Isa, T: Copy + TryInto<isize>>(&self, indices: *const u8, step: isize, offsets: &mut [isize]) {
+    unsafe fn resolve<S: Isa, T: Copy + TryInto<isize>>(
+        &self,
+        indices: *const u8,
+        step: isize,
+        offsets: &mut [isize],
+    ) {
         let (size, stride) = (self.size as isize, self.stride);
         // SAFETY: the caller vouches for both.
         unsafe {
-            S::enter(#[inline(always)] move |_| {
-                for_each_step::<T, 1>([step], offsets.len(), #[inline(always)] |at, [place]| {
-                    let index = indices.offset(place).cast::<T>().read().try_into().unwrap_or(isize::MAX);
-                    let index = if index < 0 { index + size } else { index };
-                    let offset = offsets.get_unchecked_mut(at);
-                    let in_range = ((index as usize) < size as usize) & (*offset != MISSING);
-                    let moved = offset.wrapping_add(index.wrapping_mul(stride));
-                    *offset = if in_range { moved } else { MISSING };
-                });
-            })
+            S::enter(
+                #[inline(always)]
+                move |_| {
+                    for_each_step::<T, 1>(
+                        [step],
+                        offsets.len(),
+                        #[inline(always)]
+                        |at, [place]| {
+                            let index = indices
+                                .offset(place)
+                                .cast::<T>()
+                                .read()
+                                .try_into()
+                                .unwrap_or(isize::MAX);
+                            let index = if index < 0 { index + size } else { index };
+                            let offset = offsets.get_unchecked_mut(at);
+                            let in_range =
+                                ((index as usize) < size as usize) & (*offset != MISSING);
+                            let moved = offset.wrapping_add(index.wrapping_mul(stride));
+                            *offset = if in_range { moved } else { MISSING };
+                        },
+                    );
+                },
+            )
         }
     }
 }
@@ -203,6 +225,8 @@ struct Strips {
     pieces: usize,
     tasks: usize,
     positions: Blocked,
+    /// How far each position of a strip is from its first, by the table's own stride.
+    steps: Vec<isize>,
     slice: Blocked,
     coordinates: Vec<Coordinate>,
     copy: BlockCopy,
@@ -230,8 +254,9 @@ impl Kernel for Strips {
             corner.fill(0);
             nest::locate(&self.tiles, tile, corner);
             let offsets = &mut offsets[..self.positions.length(corner[steps.len()])];
-            let (start, step) = (corner[TABLE], steps[TABLE]);
-            (0..).zip(&mut *offsets).for_each(|(at, offset)| *offset = start + at * step);
+            for (offset, step) in offsets.iter_mut().zip(&self.steps) {
+                *offset = corner[TABLE] + step;
+            }
             // SAFETY: the tile lies in the loop's shape, and `resolve` leaves only offsets that
             // are in the table. No other task's tiles write the same elements.
             unsafe {

@@ -109,7 +109,11 @@ pub(crate) fn walk<const N: usize>(
 /// Visits `count` steps with the offset of each operand. The loop is compiled a second time for
 /// operands that are all contiguous `T`s, which the compiler can then vectorise.
 #[inline(always)]
-pub(crate) fn for_each_step<T, const N: usize>(strides: [isize; N], count: usize, mut visit: impl FnMut(usize, [isize; N])) {
+pub(crate) fn for_each_step<T, const N: usize>(
+    strides: [isize; N],
+    count: usize,
+    mut visit: impl FnMut(usize, [isize; N]),
+) {
     let element = size_of::<T>() as isize;
     if strides.iter().all(|&stride| stride == element) {
         for at in 0..count {

@@ -6,7 +6,8 @@ use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine};
 use tremula_types::ReduceOp;
 
 use crate::{
-    lines::{BUNDLE, Lines}, nest::for_each_step,
+    lines::{BUNDLE, Lines},
+    nest::for_each_step,
     number::{Combine, Greatest, Least, Number, Product, Sum, with_number},
 };
 
@@ -115,7 +116,8 @@ unsafe fn scan<T: Number, C: Combine>(
             for at in 0..lines.length {
                 let [from, to] = elements(0, at);
                 for_each_step::<T, 2>(lines.across, count, |line, [read, write]| {
-                    *to.byte_offset(write) = advance(&mut *totals.add(line), *from.byte_offset(read));
+                    *to.byte_offset(write) =
+                        advance(&mut *totals.add(line), *from.byte_offset(read));
                 });
             }
         } else {

@@ -1,7 +1,10 @@
 //! Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3"
 //! (2011): a keyed bijection of 128-bit counters.
 
-use tremula_kernel::{fearless_simd::u64x8, prelude::*};
+use tremula_kernel::{
+    fearless_simd::{u64x4, u64x8},
+    prelude::*,
+};
 
 const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
 const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
@@ -30,8 +33,15 @@ impl Stream {
             S::enter(
                 #[inline(always)]
                 move |simd| {
+                    let mut keys = [[u64x4::splat(simd, 0); 2]; ROUNDS];
+                    for (round, pair) in (0..).zip(&mut keys) {
+                        for (at, key) in pair.iter_mut().enumerate() {
+                            let word = self.key[at].wrapping_add(KEY_STEPS[at].wrapping_mul(round));
+                            *key = u64x4::splat(simd, word.into());
+                        }
+                    }
                     for (batch, words) in (first..).zip(batches) {
-                        self.encrypt(simd, batch * COUNTERS as u64, words);
+                        self.encrypt(simd, &keys, batch * COUNTERS as u64, words);
                     }
                 },
             )
@@ -41,7 +51,13 @@ impl Stream {
     /// Each 32-bit word lies in the low half of a 64-bit lane, where one instruction multiplies
     /// it. Whatever collects in the high half is ignored.
     #[inline(always)]
-    fn encrypt<S: Isa>(self, simd: S, first: u64, words: &mut [u64; BATCH_WORDS]) {
+    fn encrypt<S: Isa>(
+        self,
+        simd: S,
+        keys: &[[u64x4<S>; 2]; ROUNDS],
+        first: u64,
+        words: &mut [u64; BATCH_WORDS],
+    ) {
         const LOW: u64 = u32::MAX as u64;
         let (firsts, seconds) = words.split_at_mut(COUNTERS);
         for part in 0..COUNTERS / 8 {
@@ -50,16 +66,11 @@ impl Stream {
             let [mut a, mut b] = [counters, counters >> 32];
             let mut c = u64x8::splat(simd, self.name[0].into());
             let mut d = u64x8::splat(simd, self.name[1].into());
-            let mut key = self.key;
-            for _ in 0..ROUNDS {
+            for [first_key, second_key] in keys {
                 let (left, right) = ((a & LOW) * MULTIPLIERS[0], (c & LOW) * MULTIPLIERS[1]);
-                a = (right >> 32) ^ (b ^ u64::from(key[0]));
-                c = (left >> 32) ^ (d ^ u64::from(key[1]));
+                a = (right >> 32) ^ (b ^ first_key.combine(*first_key));
+                c = (left >> 32) ^ (d ^ second_key.combine(*second_key));
                 (b, d) = (right, left);
-                key = [
-                    key[0].wrapping_add(KEY_STEPS[0]),
-                    key[1].wrapping_add(KEY_STEPS[1]),
-                ];
             }
             (a & LOW | b << 32).store_slice(&mut firsts[8 * part..][..8]);
             (c & LOW | d << 32).store_slice(&mut seconds[8 * part..][..8]);

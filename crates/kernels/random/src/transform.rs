@@ -163,12 +163,15 @@ impl Builder {
         let beyond = self.with(Add, beyond, cut);
         let factor = self.with(Add, within, 1.0);
         let product = self.formula.binary(Mul, beyond, factor);
+        // The fit is no more exact than a float, whose logarithm is much the faster.
+        let product = self.formula.cast(product, Float);
         let logarithm = self.unary(Log, product);
         let square = self.unary(Abs, logarithm);
         let s = self.unary(Sqrt, square);
         let [numerator, denominator] =
             QUANTILE.map(|coefficients| self.polynomial(s, coefficients));
         let ratio = self.formula.binary(Div, numerator, denominator);
+        let ratio = self.formula.cast(ratio, self.real);
         let distance = self.formula.binary(Mul, ratio, within);
 
         let lowest = self.with(BitwiseAnd, word, 1);
@@ -184,7 +187,7 @@ impl Builder {
 
     fn polynomial(&mut self, x: NodeId, coefficients: &[f64]) -> NodeId {
         let (&highest, rest) = coefficients.split_last().expect("a polynomial has a term");
-        let highest = self.formula.constant(self.real, highest);
+        let highest = self.formula.constant(self.formula.nodes[x].ty, highest);
         rest.iter().rev().fold(highest, |sum, &coefficient| {
             let product = self.formula.binary(Mul, sum, x);
             self.with(Add, product, coefficient)

@@ -6,10 +6,9 @@
 //! That cascade also gives threads their work, so the order of a sum depends on the shape and the
 //! strides alone.
 
-mod evaluator;
 mod fold;
 mod job;
-mod lanes;
+
 mod passes;
 mod sweep;
 

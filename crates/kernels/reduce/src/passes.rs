@@ -1,5 +1,7 @@
 //! Cuts jobs into passes. Nothing here looks at the number of threads but to count tasks.
 
+use std::ops::RangeInclusive;
+
 use tremula_kernel::{Buffers, Kernel, Machine, Routine};
 use tremula_moves::nest::{self, Axis};
 
@@ -9,8 +11,10 @@ use crate::{
     sweep::{self, Direction, MOST_GROUPS, MOST_SPREAD, STRIP_BYTES, Sweep},
 };
 
-/// A pass over many rows is cut into about this many parts, if it has no other work to share.
-const PARTS: usize = 16;
+/// A pass over many rows is cut into parts for threads to share, if it has no other work for them.
+const PARTS: RangeInclusive<usize> = 4..=16;
+/// Partial results cross between cores, so wide rows are cut into fewer parts.
+const PARTIAL_BYTES: usize = 16 << 10;
 /// Fewer rows than this are not worth another pass to cut.
 const LEAST_CUT_ROWS: usize = 256;
 const LEAST_PART_BYTES: usize = 64 << 10;
@@ -27,7 +31,7 @@ pub fn plan(jobs: Vec<Job>, mut workspace: Workspace, machine: &Machine) -> Rout
             let sweeps;
             (sweeps, next) = pass(job, &mut workspace, machine);
             steps.push(sweeps[0].to_string());
-            let tiles = sweeps.iter().map(Sweep::tiles).max().unwrap_or(1);
+            let tiles = sweeps.iter().map(Sweep::tiles).sum();
             let tasks = nest::task_count(tiles, sweeps.iter().map(Sweep::work).sum(), machine);
             match phases.last_mut() {
                 Some(phase) if phase.tasks == 1 && tasks == 1 => phase.sweeps.extend(sweeps),
@@ -162,11 +166,20 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
         nest::volume(&job.kept) * nest::volume(&deferred) / width * row_bytes.div_ceil(WIDE_BYTES);
     let group = sweep::group_size(row_bytes);
     let mut limit = MOST_GROUPS * group;
-    if runs < PARTS && rows >= LEAST_CUT_ROWS {
-        let part = (rows * runs)
-            .div_ceil(PARTS)
-            .max(LEAST_PART_BYTES / row_bytes);
-        limit = limit.min(part.max(LEAST_CUT_ROWS / 4));
+    let wanted = 1
+        << (PARTIAL_BYTES / row_bytes)
+            .clamp(*PARTS.start(), *PARTS.end())
+            .ilog2();
+    if runs < *PARTS.end() && rows >= LEAST_CUT_ROWS {
+        let parts = usize::div_ceil(wanted, runs)
+            .min(rows * row_bytes / LEAST_PART_BYTES)
+            .max(rows.div_ceil(limit));
+        // An even number of parts shares out better.
+        limit = rows.div_ceil(if parts > 1 {
+            parts.next_multiple_of(2)
+        } else {
+            1
+        });
     }
 
     // Axes are taken from the inside while they fit, and the next is cut if there is room left.
@@ -266,16 +279,23 @@ impl Kernel for Phase {
             .unwrap_or(0)
     }
 
+    fn listing(&self) -> Option<String> {
+        self.sweeps.iter().find_map(Sweep::listing)
+    }
+
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        // Tasks share out the work of all the sweeps end to end.
+        let work = self.sweeps.iter().map(Sweep::work).sum();
+        let (mine, mut start) = (nest::portion(work, self.tasks, task), 0);
         for sweep in &self.sweeps {
-            // SAFETY: the caller vouches for the buffers, and tasks take different tiles.
-            unsafe {
-                sweep.run(
-                    nest::portion(sweep.tiles(), self.tasks, task),
-                    buffers,
-                    scratch,
-                )
+            let tile = |bound: usize| {
+                let part =
+                    bound.saturating_sub(start).min(sweep.work()) as f64 / sweep.work() as f64;
+                (part * sweep.tiles() as f64).round() as usize
             };
+            // SAFETY: the caller vouches for the buffers, and tasks take different tiles.
+            unsafe { sweep.run(tile(mine.start)..tile(mine.end), buffers, scratch) };
+            start += sweep.work();
         }
     }
 }

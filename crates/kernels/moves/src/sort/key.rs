@@ -103,9 +103,16 @@ impl<K: Key> Ranking<K> {
             S::enter(
                 #[inline(always)]
                 move |_| {
-                    for_each_step::<T, 1>([step], keys.len(), #[inline(always)] |at, [offset]| {
-                        *keys.get_unchecked_mut(at) = K::truncate(from.offset(offset).cast::<T>().read().into() << unused);
-                    });
+                    for_each_step::<T, 1>(
+                        [step],
+                        keys.len(),
+                        #[inline(always)]
+                        |at, [offset]| {
+                            *keys.get_unchecked_mut(at) = K::truncate(
+                                from.offset(offset).cast::<T>().read().into() << unused,
+                            );
+                        },
+                    );
                     self.rank(keys);
                 },
             )
@@ -119,8 +126,16 @@ impl<K: Key> Ranking<K> {
         };
         for key in keys {
             let magnitude = *key & !Self::sign();
-            let signed = if *key == magnitude { magnitude } else { magnitude.negate() };
-            *key = if magnitude > greatest { self.nan } else { signed ^ self.invert };
+            let signed = if *key == magnitude {
+                magnitude
+            } else {
+                magnitude.negate()
+            };
+            *key = if magnitude > greatest {
+                self.nan
+            } else {
+                signed ^ self.invert
+            };
         }
     }
 }

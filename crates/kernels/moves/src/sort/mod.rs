@@ -190,12 +190,14 @@ impl<K: Key> Sorter<K> {
         for start in (0..self.lines.length).step_by(keys.len()) {
             // SAFETY: `start` is in the line.
             let keys = unsafe { self.keys(first, line, start, keys) };
-            let challenger = least(keys.iter().copied());
+            let challenger = least(keys);
             if challenger < best {
-                let places = (0..).zip(keys);
-                let place =
-                    least(places.map(|(at, &key)| if key == challenger { at } else { u32::MAX }));
-                (best, position) = (challenger, start + place as usize);
+                let batches = keys
+                    .chunks(BATCH)
+                    .take_while(|batch| least(batch) != challenger);
+                let before = batches.count() * BATCH;
+                let within = keys[before..].iter().take_while(|&&key| key != challenger);
+                (best, position) = (challenger, start + before + within.count());
             }
         }
         position
@@ -206,22 +208,26 @@ impl<K: Key> Sorter<K> {
     unsafe fn best_of_each(&self, first: &[*mut u8; 3], count: usize, room: &mut [K]) {
         let (keys, room) = room.split_at_mut(count);
         let (bests, room) = room.split_at_mut(count);
-        let positions = &mut room[..count];
+        let ages = &mut room[..count];
         bests.fill(!K::default());
-        positions.fill(K::default());
+        ages.fill(!K::default());
         for at in 0..self.lines.length {
             let from = self.lines.element(first, INPUT, 0, at);
             // SAFETY: these are the elements at one position of the bundle's lines.
             unsafe { (self.read)(self.ranking, from, self.lines.across[INPUT], keys) };
-            for ((&key, best), position) in keys.iter().zip(&mut *bests).zip(&mut *positions) {
-                *position =
-                    std::hint::select_unpredictable(key < *best, K::truncate(at as u64), *position);
+            // Keeping the best one's position, not its age, would compile to slow masked stores.
+            for ((&key, best), age) in keys.iter().zip(&mut *bests).zip(&mut *ages) {
+                *age = K::truncate(if key < *best {
+                    0
+                } else {
+                    (*age).into().wrapping_add(1)
+                });
                 *best = key.min(*best);
             }
         }
-        for (line, &position) in positions.iter().enumerate() {
+        for (line, &age) in ages.iter().enumerate() {
             // SAFETY: the position is in the line.
-            unsafe { self.emit(first, line, 0, position.into() as usize) };
+            unsafe { self.emit(first, line, 0, self.lines.length - 1 - age.into() as usize) };
         }
     }
 
@@ -240,7 +246,7 @@ impl<K: Key> Sorter<K> {
             // SAFETY: `start` is in the line.
             let keys = unsafe { self.keys(first, line, start, keys) };
             for (start, batch) in (start..).step_by(BATCH).zip(keys.chunks(BATCH)) {
-                if worst.is_some_and(|worst| least(batch.iter().copied()) >= worst) {
+                if worst.is_some_and(|worst| least(batch) >= worst) {
                     continue;
                 }
                 if count + batch.len() > entries.len() {
@@ -273,8 +279,8 @@ impl<K: Key> Sorter<K> {
 }
 
 #[inline(always)]
-fn least<K: Key>(keys: impl Iterator<Item = K>) -> K {
-    keys.fold(!K::default(), K::min)
+fn least<K: Key>(keys: &[K]) -> K {
+    keys.iter().copied().fold(!K::default(), K::min)
 }
 
 /// Moves the least `k` entries to the front, and returns the greatest of them.

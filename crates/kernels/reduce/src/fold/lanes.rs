@@ -8,10 +8,11 @@ use tremula_kernel::{
     prelude::*,
 };
 
-use crate::fold::LANES;
+use super::LANES;
 
 /// A vector of totals.
 pub trait Lanes<S: Isa>: SimdBase<S> {
+    /// Negative for floats, since only that leaves every sum as it is.
     const ZERO: Self::Element;
     const ONE: Self::Element;
     const LEAST: Self::Element;
@@ -62,7 +63,7 @@ macro_rules! pick_float {
     };
 }
 
-lanes!(f32x8 f32x4 f64x8 f64x4: 0.0, 1.0, NEG_INFINITY, INFINITY, pick_float);
+lanes!(f32x8 f32x4 f64x8 f64x4: -0.0, 1.0, NEG_INFINITY, INFINITY, pick_float);
 lanes!(i32x8 i32x4 u32x8 u32x4 i64x8 i64x4 u64x8 u64x4: 0, 1, MIN, MAX, pick_integer);
 
 /// A stored type. Every level loads [`LANES`] of them at once, so all sum in the same order.

@@ -1,0 +1,159 @@
+//! The two vector loops: along each row, and down the columns.
+
+mod columns;
+mod lanes;
+mod rows;
+
+use std::{marker::PhantomData, slice};
+
+use tremula_kernel::{BFloat16s, Halves, Level, prelude::*, tokens};
+use tremula_types::ElementType;
+
+use self::lanes::{Lanes, Source};
+
+/// The elements in a vector, at every level.
+pub const LANES: usize = 8;
+
+/// How elements combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Add,
+    SquareAdd,
+    Mul,
+    Min,
+    Max,
+}
+
+/// Rows of contiguous elements to fold. Strides and offsets are in bytes.
+///
+/// A loop needs its level, the elements readable and the totals writable. It may read on past a
+/// row shorter than [`LANES`], but never as far as `end`.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    pub from: *const u8,
+    pub from_stride: isize,
+    pub end: *const u8,
+    pub rows: usize,
+    pub columns: usize,
+    /// Along rows, a total for each row. Down columns, a row of totals for each row, with room for
+    /// at least [`LANES`].
+    pub to: *mut u8,
+    pub to_stride: isize,
+    /// Down columns, where the one or more layers lie that are folded into each row of totals.
+    pub layers: &'a [isize],
+    /// Down columns, whether the totals already there count too.
+    pub accumulates: bool,
+}
+
+/// The loops for one operation on one type.
+#[derive(Clone, Copy)]
+pub struct Loops {
+    pub along_rows: unsafe fn(&Block),
+    pub down_columns: unsafe fn(&Block),
+}
+
+impl Loops {
+    /// Every type of totals has loops for its own elements, squares apart. The commonest other
+    /// cases have loops too, and the rest are converted first.
+    pub fn find(level: Level, op: Op, element: ElementType, total: ElementType) -> Option<Self> {
+        match level {
+            Level::Portable => Self::of::<tokens::Portable>(op, element, total),
+            Level::Neon => Self::of::<tokens::Neon>(op, element, total),
+            // These loops wait for memory, which wider vectors would not hurry.
+            Level::Avx2 | Level::Avx512 => Self::of::<tokens::Avx2>(op, element, total),
+        }
+    }
+
+    fn of<S: Isa>(op: Op, element: ElementType, total: ElementType) -> Option<Self> {
+        use ElementType::*;
+        macro_rules! table {
+            ($($types:pat => $source:ty: $($op:ident)*;)*) => {
+                match (op, (element, total)) {
+                    $($((Op::$op, $types) => Some(Self {
+                        along_rows: Fold::<S, $source, { Op::$op as u8 }>::along_rows,
+                        down_columns: Fold::<S, $source, { Op::$op as u8 }>::down_columns,
+                    }),)*)*
+                    _ => None,
+                }
+            };
+        }
+        table! {
+            (Float, Float) => f32: Add SquareAdd Mul Min Max;
+            (Half, Float) => Halves: Add SquareAdd Min Max;
+            (BFloat16, Float) => BFloat16s: Add SquareAdd Min Max;
+            (Double, Double) => f64: Add Mul Min Max;
+            (I32, I32) | (U32, U32) => i32: Add Mul;
+            (I64, I64) | (U64, U64) => i64: Add Mul;
+            (I32, I32) => i32: Min Max;
+            (U32, U32) => u32: Min Max;
+            (I64, I64) => i64: Min Max;
+            (U64, U64) => u64: Min Max;
+            (Bool | U8, U32) => u8: Min Max;
+        }
+    }
+}
+
+/// The loops of an instruction set, a stored type and an [`Op`]. [`Block`] states their contract.
+#[derive(Clone, Copy)]
+struct Fold<S, T, const OP: u8>(S, PhantomData<T>);
+
+/// Evaluates an expression for each of four indices. Unlike a closure, it is sure to be inlined.
+macro_rules! four {
+    ($at:ident => $value:expr) => {
+        four!($at, $value, 0 1 2 3)
+    };
+    ($at:ident, $value:expr, $($index:literal)*) => {
+        [$({
+            let $at: usize = $index;
+            $value
+        }),*]
+    };
+}
+
+use four;
+
+type Total<S, T> = <<T as Source>::Totals<S> as SimdBase<S>>::Element;
+
+impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
+    const OP: Op = [Op::Add, Op::SquareAdd, Op::Mul, Op::Min, Op::Max][OP as usize];
+
+    #[inline(always)]
+    fn combine<V: Lanes<S>>(a: V, b: V) -> V {
+        match Self::OP {
+            Op::Add | Op::SquareAdd => a + b,
+            Op::Mul => a * b,
+            Op::Min => a.lesser(b),
+            Op::Max => a.greater(b),
+        }
+    }
+
+    #[inline(always)]
+    fn identity<V: Lanes<S>>(self) -> V {
+        let identity = match Self::OP {
+            Op::Add | Op::SquareAdd => V::ZERO,
+            Op::Mul => V::ONE,
+            Op::Min => V::GREATEST,
+            Op::Max => V::LEAST,
+        };
+        V::splat(self.0, identity)
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const T::Element) -> T::Totals<S> {
+        // SAFETY: the caller vouches for a vector's elements.
+        let elements = unsafe { T::load(self.0, from) };
+        if Self::OP == Op::SquareAdd {
+            elements * elements
+        } else {
+            elements
+        }
+    }
+}
+
+#[cold]
+unsafe fn padded<E: Copy + Default>(from: *const E, count: usize) -> [E; LANES] {
+    let mut lanes = [E::default(); LANES];
+    // SAFETY: the caller vouches for `count` elements.
+    lanes[..count].copy_from_slice(unsafe { slice::from_raw_parts(from, count) });
+    lanes
+}
