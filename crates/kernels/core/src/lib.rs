@@ -7,6 +7,7 @@
 
 mod affinity;
 mod codec;
+mod fetch;
 mod isa;
 mod level;
 mod machine;
@@ -18,7 +19,8 @@ mod tile;
 pub use affinity::move_to_core;
 pub use codec::{BFloat16s, Codec, Floats, Format, Fp8s, Halves};
 pub use fearless_simd;
-pub use isa::{Isa, MAX_LANES, Vector, prefetch, stream_fence};
+pub use fetch::Fetch;
+pub use isa::{Isa, MAX_LANES, Vector, opaque, prefetch, stream_fence};
 pub use level::{Level, tokens};
 pub use machine::Machine;
 pub use peak::Peak;

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use crate::{Isa, Level, Tile, for_level, prefetch};
+use crate::{Fetch, Isa, Level, Tile, for_level, opaque, prefetch};
 
 /// Rows of the register tile. With two vectors a row it fills 16 registers, and with four, 32.
 pub const TILE_ROWS: usize = 6;
@@ -104,8 +104,8 @@ impl Product<'_> {
     };
 }
 
-/// A column of equal tiles within a product.
-struct Strip {
+/// A column or a row of equal tiles within a product.
+struct Strip<'a> {
     row: usize,
     tiles: usize,
     column: usize,
@@ -113,6 +113,8 @@ struct Strip {
     /// The next address to prefetch, and the bytes from each to the next.
     ahead: *const u8,
     ahead_step: usize,
+    /// For a row of tiles, what to fetch between them.
+    across: Option<&'a mut [Fetch; 2]>,
 }
 
 type StripFn = unsafe fn(&Product, &mut Strip);
@@ -188,6 +190,7 @@ impl Microkernel {
                 b,
                 ahead,
                 ahead_step,
+                across: None,
             };
             // SAFETY: the two strips cover this panel's rows once; the caller vouches for the rest.
             unsafe {
@@ -198,6 +201,43 @@ impl Microkernel {
                 strips[height - 1](product, &mut strip);
             }
             (b, column) = (next, column + self.panel);
+        }
+    }
+
+    /// Computes the same bits as [`Microkernel::run`], with each few rows crossing all the panels.
+    /// That suits a B that is in the cache, and an A and a C that are not. Each of `ahead` gets a
+    /// turn before every tile.
+    ///
+    /// # Safety
+    /// As for [`Microkernel::run`].
+    pub unsafe fn run_across(&self, product: &Product, ahead: &mut [Fetch; 2]) {
+        let panels = product.columns >> self.panel.trailing_zeros();
+        let vectors = |columns: usize| (columns - 1) >> self.lanes.trailing_zeros();
+        let (mut row, mut tiles) = (0, product.rows.div_ceil(TILE_ROWS));
+        while tiles > 0 {
+            let height = (product.rows - row).div_ceil(tiles);
+            let mut strip = Strip {
+                row,
+                tiles: panels,
+                column: 0,
+                b: product.b,
+                ahead: product.b.cast(),
+                ahead_step: 0,
+                across: Some(ahead),
+            };
+            // SAFETY: the strips cover these rows once; the caller vouches for the rest.
+            unsafe {
+                if panels > 0 {
+                    self.strips[vectors(self.panel)][height - 1](product, &mut strip);
+                }
+                if strip.column < product.columns {
+                    strip.tiles = 1;
+                    self.strips[vectors(product.columns - strip.column)][height - 1](
+                        product, &mut strip,
+                    );
+                }
+            }
+            (row, tiles) = (row + height, tiles - 1);
         }
     }
 }
@@ -218,10 +258,14 @@ unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
         S::enter(
             #[inline(always)]
             move |simd| {
-                let column = strip.column;
-                let last = (product.columns - column - (VECTORS - 1) * S::LANES).min(S::LANES);
+                let last =
+                    (product.columns - strip.column - (VECTORS - 1) * S::LANES).min(S::LANES);
                 for _ in 0..strip.tiles {
-                    let row = strip.row;
+                    if let Some([first, second]) = &mut strip.across {
+                        first.turn();
+                        second.turn();
+                    }
+                    let (row, column) = (strip.row, strip.column);
                     let mut tile = sum::<S, ROWS, VECTORS>(simd, product, strip);
                     let c = product
                         .c
@@ -232,7 +276,12 @@ unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
                     }
                     tile.finish(&product.finish, row, column, last);
                     tile.store(c, product.c_stride, last);
-                    strip.row += ROWS;
+                    if strip.across.is_some() {
+                        strip.column += VECTORS * S::LANES;
+                        strip.b = strip.b.wrapping_offset(product.b_panel);
+                    } else {
+                        strip.row += ROWS;
+                    }
                 }
             },
         )
@@ -269,7 +318,7 @@ unsafe fn sum<S: Isa, const ROWS: usize, const VECTORS: usize>(
                         |vector| simd.load(b.add(vector * S::LANES)),
                     );
                 }
-                (a, b) = (a + a_step, b.wrapping_offset(b_step));
+                (a, b) = (opaque(a + a_step), b.wrapping_offset(b_step));
             };
         }
         if product.depth % 2 == 1 {

@@ -155,6 +155,17 @@ pub trait Isa: Simd {
         }
     }
 
+    /// The sum of the lanes of each of four vectors.
+    #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {
+        [
+            a.reduce_sum(),
+            b.reduce_sum(),
+            c.reduce_sum(),
+            d.reduce_sum(),
+        ]
+    }
+
     /// Transposes the square that the first `LANES` vectors make.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {
@@ -212,6 +223,19 @@ pub fn prefetch<T>(address: *const T) {
     x86::prefetch(address.cast());
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Hides how an index changes. The optimiser then keeps it as one register that several pointers
+/// share, where it would give each pointer a copy and run out of registers.
+#[inline(always)]
+#[allow(unused_mut)]
+pub fn opaque(mut index: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
 }
 
 /// Orders earlier [`Isa::stream`] stores before whatever follows.

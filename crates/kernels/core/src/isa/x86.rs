@@ -68,6 +68,23 @@ impl Isa for Avx2 {
         }
     }
 
+    /// Shares each shuffle among the vectors.
+    #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe {
+            let (ab, cd) = (
+                _mm256_hadd_ps(a.into(), b.into()),
+                _mm256_hadd_ps(c.into(), d.into()),
+            );
+            let all = _mm256_hadd_ps(ab, cd);
+            std::mem::transmute(_mm_add_ps(
+                _mm256_castps256_ps128(all),
+                _mm256_extractf128_ps::<1>(all),
+            ))
+        }
+    }
+
     /// Crosses the 128-bit halves once, where the portable definition does in every round.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {

@@ -1,0 +1,406 @@
+//! For small matrices, where calls and packing would cost more than the arithmetic. One call runs
+//! a register tile, chosen for the shape, over a whole run of the batch where it lies.
+
+use tremula_kernel::{
+    Buffers, Kernel, Machine, Routine, Tile, for_level, prelude::*, share, unroll,
+};
+
+use super::{Candidate, cost, float_bytes};
+use crate::{
+    Copier, Finisher, Matrix, Panels, Sums, grid,
+    shape::{Factor, OUTPUT, Shape, locate},
+};
+
+/// The greatest depth that one sum may have within the error bound.
+const DEPTH: usize = 512;
+
+/// A run of float matrices with adjacent columns.
+#[derive(Clone, Copy)]
+struct Stack {
+    at: *mut f32,
+    /// Floats between rows.
+    stride: isize,
+    /// Floats between matrices.
+    apart: isize,
+}
+
+/// Products that follow one another in the batch.
+struct Run {
+    count: usize,
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    a: Stack,
+    b: Stack,
+    sums: Stack,
+    /// Whether the sums have no gaps, so that lanes stored past a row's end are overwritten.
+    dense: bool,
+}
+
+/// A tile's rows and vectors, and its kernel.
+type Choice = ([usize; 2], unsafe fn(&Run));
+
+/// The tiles for rows of at least a vector, and those for shorter rows.
+fn tiles<S: Isa>(short: bool) -> Vec<Choice> {
+    macro_rules! tiles {
+        ($short:literal: $($rows:literal x $vectors:literal)*) => {
+            vec![$(([$rows, $vectors], multiply::<S, $rows, $vectors, $short> as _)),*]
+        };
+    }
+    if short {
+        tiles!(true: 1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1)
+    } else {
+        tiles!(false: 1 x 1  2 x 1  3 x 1  4 x 1  6 x 1  8 x 1  1 x 2  2 x 2  3 x 2  4 x 2  5 x 2  6 x 2
+            2 x 3  3 x 3  4 x 3  1 x 4  2 x 4)
+    }
+}
+
+pub struct Direct {
+    tile: Choice,
+    cycles: f64,
+}
+
+impl Direct {
+    /// `None` unless a product fits the caches.
+    pub fn new(shape: &Shape, machine: &Machine) -> Option<Self> {
+        let Shape {
+            rows,
+            depth,
+            columns,
+            ..
+        } = *shape;
+        let fits = |a: usize, b: usize, bytes| a.saturating_mul(b) <= bytes / size_of::<f32>();
+        let small =
+            fits(depth, columns, machine.l1) && fits(rows, depth.max(columns), machine.l2 / 8);
+        if !small || !(1..=DEPTH).contains(&depth) {
+            return None;
+        }
+        let lanes = machine.level.lanes();
+        let vectors = columns.div_ceil(lanes);
+        let time = |&([height, width], _): &Choice| {
+            let tiles = (rows.div_ceil(height) * vectors.div_ceil(width)) as f64;
+            let (height, width) = (height as f64, width as f64);
+            // The tiles of a shallow product overlap in time, so latency counts for less.
+            let issue = (height * width / 2.0)
+                .max((height + width) / 2.0)
+                .max((height * width + height + width + 3.0) / 4.0);
+            let steps =
+                (depth as f64 * issue).max((depth as f64 - 8.0) * cost::step(height, width));
+            tiles * (steps + 4.0 + height * width / 2.0)
+        };
+        let tile = for_level!(machine.level, S => tiles::<S>(columns < lanes))
+            .into_iter()
+            .filter(|&([height, width], _)| height <= rows && width <= vectors)
+            .min_by(|a, b| time(a).total_cmp(&time(b)))?;
+        let copy = |factor: &Factor, size: [usize; 2]| match factor.is_float_rows() {
+            true => 0.0,
+            false if stacks(&factor.strides, size[0]) => cost::widen_factor(factor, size, machine),
+            false => cost::widen_factor(factor, size, machine) + cost::CALL,
+        };
+        let copies = copy(&shape.a, [rows, depth]) + copy(&shape.b, [depth, columns]);
+        let plain = shape.epilogue.is_none()
+            && shape.c.ty.size() == 4
+            && shape.c.strides.last() == Some(&1);
+        let calls = if plain || completes_at_once(shape) {
+            0.0
+        } else {
+            2.0 * cost::CALL
+        };
+        let runs = (shape.products() / shape.batch.last().unwrap_or(&1)) as f64;
+        let each = time(&tile) + copies + calls + cost::output(shape);
+        // It never splits a product, so a few large ones would leave threads idle.
+        if shape.products() < 8 && each > 2.0 * grid::TASK_CYCLES {
+            return None;
+        }
+        let cycles = shape.products() as f64 * each + runs * cost::JOB;
+        Some(Self { tile, cycles })
+    }
+}
+
+/// Whether, along the last batch dimension, each matrix's rows continue those of the one before.
+fn stacks(strides: &[isize], rows: usize) -> bool {
+    strides
+        .last_chunk()
+        .is_none_or(|&[apart, stride, _]| apart == stride * rows as isize)
+}
+
+fn completes_at_once(shape: &Shape) -> bool {
+    let extras = shape.epilogue.iter().flat_map(|it| &it.operands);
+    extras
+        .chain([&shape.c])
+        .all(|it| stacks(&it.strides, shape.rows))
+}
+
+/// The stride along the last batch dimension.
+fn apart(strides: &[isize]) -> isize {
+    strides.last_chunk().map_or(0, |&[apart, _, _]| apart)
+}
+
+impl Candidate for Direct {
+    fn cycles(&self) -> f64 {
+        self.cycles
+    }
+
+    fn build(self: Box<Self>, shape: Shape, machine: &Machine, routine: &mut Routine) {
+        let ([height, width], kernel) = self.tile;
+        routine.description += &format!(", tiles of {height} rows by {width} vectors");
+        let in_place = shape.in_place(Sums::Raw);
+        let Shape {
+            rows,
+            depth,
+            columns,
+            ..
+        } = shape;
+        let floats = [
+            usize::from(!shape.a.is_float_rows()) * rows * depth,
+            usize::from(!shape.b.is_float_rows()) * depth * columns,
+            usize::from(in_place.is_none()) * rows * columns,
+        ];
+        let all = rows * depth + depth * columns + rows * columns;
+        let run = match floats == [0; 3] && shape.epilogue.is_none() {
+            true => shape.products(),
+            false => (machine.l1 / 8 / all).max(1),
+        };
+        let mut end = 0;
+        let scratch = floats.map(|floats| {
+            end += float_bytes(run * floats);
+            end
+        });
+        let stride = in_place.unwrap_or(columns as isize);
+        routine.phases.push(Box::new(Batch {
+            kernel,
+            run,
+            scratch,
+            at_once: completes_at_once(&shape),
+            tasks: grid::task_count(shape.products(), self.cycles, machine),
+            copier: Copier::of(machine.level),
+            finisher: shape.finisher(Sums::Raw, [run * rows, columns], stride, machine),
+            in_place: in_place.is_some(),
+            shape,
+        }));
+    }
+}
+
+struct Batch {
+    kernel: unsafe fn(&Run),
+    shape: Shape,
+    /// The most products in a run: its copies and sums stay in the first-level cache.
+    run: usize,
+    /// Where the copies of A and B and the sums end in the scratch.
+    scratch: [usize; 3],
+    /// Whether a run's outputs are one matrix.
+    at_once: bool,
+    /// Whether the sums are made in the output.
+    in_place: bool,
+    tasks: usize,
+    finisher: Finisher,
+    copier: Copier,
+}
+
+impl Batch {
+    /// `count` matrices of a factor from `first` on, copied to `to` unless they will do as they are.
+    unsafe fn stack(
+        &self,
+        factor: &Factor,
+        first: Matrix,
+        count: usize,
+        size: [usize; 2],
+        to: *mut u8,
+    ) -> Stack {
+        let apart = apart(&factor.strides);
+        if factor.is_float_rows() {
+            return Stack {
+                at: first.at.cast(),
+                stride: first.strides[0],
+                apart,
+            };
+        }
+        let ([rows, columns], at) = (size, to.cast::<f32>());
+        let (copies, rows_each) = match apart {
+            0 => (1, rows),
+            _ if stacks(&factor.strides, rows) => (1, count * rows),
+            _ => (count, rows),
+        };
+        for copy in 0..copies {
+            let to = Panels::rows(at.wrapping_add(copy * rows * columns), columns);
+            // SAFETY: the matrices are in the batch, and the scratch has a vector to spare.
+            unsafe {
+                self.copier.widen(
+                    first.offset(copy as isize * apart),
+                    to,
+                    [rows_each, columns],
+                )
+            };
+        }
+        let apart = if apart == 0 {
+            0
+        } else {
+            (rows * columns) as isize
+        };
+        Stack {
+            at,
+            stride: columns as isize,
+            apart,
+        }
+    }
+}
+
+impl Kernel for Batch {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch[2] + self.finisher.scratch_bytes()
+    }
+
+    fn listing(&self) -> Option<String> {
+        self.finisher.listing()
+    }
+
+    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        let Shape {
+            ref batch,
+            rows,
+            depth,
+            columns,
+            ref a,
+            ref b,
+            ref c,
+            ..
+        } = self.shape;
+        let [b_copy, own, spare] = self.scratch.map(|end| scratch.wrapping_add(end));
+        let output = &buffers.operands[OUTPUT..];
+        let dense = [columns, rows * columns].map(|it| it as isize);
+        let (mut products, mut place) = (share(self.shape.products(), self.tasks, task), [0; _]);
+        while !products.is_empty() {
+            let index = locate(batch, products.start, &mut place);
+            let in_line = batch
+                .last()
+                .zip(index.last())
+                .map_or(1, |(size, at)| size - at);
+            let count = self.run.min(products.len()).min(in_line);
+            let block = self.finisher.at(output, index);
+            let sums = match block.output() {
+                output if self.in_place => Stack {
+                    at: output.at.cast(),
+                    stride: output.strides[0],
+                    apart: apart(&c.strides),
+                },
+                _ => Stack {
+                    at: own.cast(),
+                    stride: dense[0],
+                    apart: dense[1],
+                },
+            };
+            // SAFETY: the run is within the batch, and the scratch was sized for the longest.
+            unsafe {
+                (self.kernel)(&Run {
+                    count,
+                    rows,
+                    depth,
+                    columns,
+                    a: self.stack(a, a.matrix(buffers, index), count, [rows, depth], scratch),
+                    b: self.stack(b, b.matrix(buffers, index), count, [depth, columns], b_copy),
+                    sums,
+                    dense: (rows == 1 || sums.stride == dense[0])
+                        && (count == 1 || sums.apart == dense[1]),
+                });
+                if self.at_once && sums.apart == sums.stride * rows as isize {
+                    block.complete(sums.at, count * rows, columns, spare);
+                } else if self.shape.epilogue.is_some() || !self.in_place {
+                    for product in 0..count {
+                        let index = locate(batch, products.start + product, &mut place);
+                        let at = sums.at.offset(product as isize * sums.apart);
+                        self.finisher
+                            .at(output, index)
+                            .complete(at, rows, columns, spare);
+                    }
+                }
+            }
+            products.start += count;
+        }
+    }
+}
+
+/// A tile or a vector that would cross an edge is moved back to end there, and repeats some sums.
+/// Only `SHORT` rows, of less than a vector, need partial loads and stores.
+unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT: bool>(run: &Run) {
+    let Run {
+        count,
+        rows,
+        depth,
+        columns,
+        a,
+        b,
+        sums,
+        dense,
+    } = *run;
+    // A whole vector may be stored at any address up to this one.
+    let limit = match dense {
+        true => sums
+            .at
+            .wrapping_add(count * rows * columns)
+            .wrapping_sub(S::LANES),
+        false => std::ptr::null_mut(),
+    };
+    let width = if SHORT {
+        columns
+    } else {
+        columns.min(VECTORS * S::LANES)
+    };
+    let last = if SHORT { 0 } else { width - S::LANES };
+    let lane = move |vector: usize| {
+        if vector + 1 < VECTORS {
+            vector * S::LANES
+        } else {
+            last
+        }
+    };
+    // SAFETY: every tile lies within a product of the run, for which the caller vouches.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            move |simd| {
+                let (mut a_at, mut b_at, mut sums_at) = (a.at, b.at, sums.at);
+                let (mut left, mut row, mut column) = (count, 0, 0);
+                while left > 0 {
+                    let mut tile = Tile::<S, ROWS, VECTORS>::zero(simd);
+                    let (mut from_a, mut from_b) =
+                        (a_at.offset(row as isize * a.stride), b_at.add(column));
+                    for _ in 0..depth {
+                        tile.add_outer(
+                            #[inline(always)]
+                            |row| *from_a.offset(row as isize * a.stride),
+                            #[inline(always)]
+                            |vector| match SHORT {
+                                true => simd.load_first(from_b, columns),
+                                false => simd.load(from_b.add(lane(vector))),
+                            },
+                        );
+                        (from_a, from_b) = (from_a.add(1), from_b.wrapping_offset(b.stride));
+                    }
+                    let to = sums_at.offset(row as isize * sums.stride).add(column);
+                    let row_at = |row: usize| to.offset(row as isize * sums.stride);
+                    if SHORT && row_at(ROWS - 1) > limit {
+                        tile.store(to, sums.stride, columns);
+                    } else {
+                        unroll!(row < ROWS => unroll!(vector < VECTORS => {
+                            simd.store(row_at(row).add(lane(vector)), tile.sums[row][vector]);
+                        }));
+                    }
+                    if !SHORT && column + width < columns {
+                        column = (column + width).min(columns - width);
+                    } else if row + ROWS < rows {
+                        (row, column) = ((row + ROWS).min(rows - ROWS), 0);
+                    } else {
+                        (left, row, column) = (left - 1, 0, 0);
+                        a_at = a_at.wrapping_offset(a.apart);
+                        b_at = b_at.wrapping_offset(b.apart);
+                        sums_at = sums_at.wrapping_offset(sums.apart);
+                    }
+                }
+            },
+        )
+    }
+}

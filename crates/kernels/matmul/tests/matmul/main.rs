@@ -1,0 +1,6 @@
+//! Matmul against its definition.
+
+mod check;
+mod numbers;
+mod plans;
+mod random;
