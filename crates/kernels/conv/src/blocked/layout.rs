@@ -1,0 +1,301 @@
+//! How a block's input, weights and sums lie in scratch.
+//!
+//! Three lists of axes meet here. The input's and the output's are `[batch, group, channel,
+//! field..]`. The sum's are `[input channel, kernel..]`. The weights' are `[group, output
+//! channel]` and then the sum's.
+
+use num_integer::Integer;
+use smallvec::smallvec;
+use tremula_kernel::{Level, Microkernel};
+use tremula_matmul::{Finisher, Sums};
+use tremula_types::Window;
+
+use crate::{
+    index::{Dims, PerAxis, lay_out},
+    problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
+};
+
+/// Which axes are innermost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Vectors across output channels; the inner loop runs over input channels.
+    Direct,
+    /// The same, but the inner loop runs along the kernel's rows, as a weight gradient needs.
+    LongKernel,
+    /// Vectors along the rows of the field.
+    Planar,
+    /// Vectors across groups.
+    Depthwise,
+}
+
+impl Style {
+    pub const ALL: [Self; 4] = [
+        Self::Direct,
+        Self::LongKernel,
+        Self::Planar,
+        Self::Depthwise,
+    ];
+
+    pub fn method(self) -> Method {
+        match self {
+            Self::Direct | Self::LongKernel => Method::Direct,
+            Self::Planar => Method::Planar,
+            Self::Depthwise => Method::Depthwise,
+        }
+    }
+
+    /// The output axis that vectors run along.
+    pub fn vector_axis(self, rank: usize) -> usize {
+        match self {
+            Self::Direct | Self::LongKernel => CHANNEL,
+            Self::Planar => FIELD + rank - 1,
+            Self::Depthwise => GROUP,
+        }
+    }
+}
+
+/// The positions of one dimension that are staged: only those that an output and a tap can meet.
+#[derive(Clone, Copy)]
+pub struct Lattice {
+    /// Input elements between staged ones.
+    pub step: usize,
+    /// Staged elements between neighbouring outputs.
+    pub output: usize,
+    /// Staged elements between a tap and the next one in its phase.
+    pub tap: usize,
+    /// Consecutive taps that are staged apart, so that neighbouring outputs can be adjacent.
+    pub phases: usize,
+}
+
+impl Lattice {
+    fn new(window: &Window, taps: usize, adjacent_outputs: bool) -> Self {
+        let common = window.stride.gcd(&window.dilation);
+        let (output, tap) = (window.stride / common, window.dilation / common);
+        match (taps, adjacent_outputs) {
+            (1, _) => Self {
+                step: window.stride,
+                output: 1,
+                tap: 0,
+                phases: 1,
+            },
+            (_, true) => Self {
+                step: window.stride,
+                output: 1,
+                tap,
+                phases: output.min(taps),
+            },
+            (_, false) => Self {
+                step: common,
+                output,
+                tap,
+                phases: 1,
+            },
+        }
+    }
+
+    /// Staged elements for so many outputs and taps.
+    pub fn extent(&self, outputs: usize, taps: usize) -> usize {
+        (outputs - 1) * self.output + (taps - 1) / self.phases * self.tap + 1
+    }
+}
+
+/// Strides and lengths count floats.
+pub struct Layout {
+    pub style: Style,
+    /// The sizes of a whole block of the output, and of a whole chunk of the sum.
+    pub block: Dims,
+    pub chunk: Dims,
+    pub lattices: PerAxis<Lattice>,
+    /// The sizes of one phase of the input's box.
+    pub extents: Dims,
+    pub input: Dims,
+    pub input_order: Dims,
+    pub phase_stride: usize,
+    pub input_len: usize,
+    /// How far the input's box is crossed by a step along each axis of the output.
+    pub reach: Dims,
+    pub weights: Dims,
+    pub weights_order: Dims,
+    /// Output channels that are staged together, and the floats between such panels.
+    pub panel: usize,
+    pub panel_stride: usize,
+    pub weights_len: usize,
+    /// The order of summation, outermost first.
+    pub sum_order: Dims,
+    pub sums_order: Dims,
+    /// The padded length of the vector axis among the sums.
+    pub sums_row: usize,
+    pub sums_len: usize,
+}
+
+impl Layout {
+    pub fn new(
+        conv: &Convolution,
+        style: Style,
+        block: &[usize],
+        chunk: &[usize],
+        level: Level,
+    ) -> Self {
+        let (rank, lanes) = (conv.windows.len(), level.lanes());
+        let around = |before: &[usize], first: usize, after: &[usize]| -> Dims {
+            before
+                .iter()
+                .copied()
+                .chain(first..first + rank)
+                .chain(after.iter().copied())
+                .collect()
+        };
+        let input_order = match style {
+            Style::Direct => around(&[GROUP, BATCH], FIELD, &[CHANNEL]),
+            Style::LongKernel | Style::Planar => around(&[BATCH, GROUP, CHANNEL], FIELD, &[]),
+            Style::Depthwise => around(&[BATCH, CHANNEL], FIELD, &[GROUP]),
+        };
+        let (sums_order, weights_order) = match style {
+            Style::Direct => (input_order.clone(), around(&[0], 3, &[2, 1])),
+            Style::LongKernel => (
+                around(&[GROUP, BATCH], FIELD, &[CHANNEL]),
+                around(&[0, 2], 3, &[1]),
+            ),
+            Style::Planar => (input_order.clone(), around(&[0, 1, 2], 3, &[])),
+            Style::Depthwise => (input_order.clone(), around(&[1, 2], 3, &[0])),
+        };
+        let sum_order = weights_order
+            .iter()
+            .filter_map(|axis| axis.checked_sub(2))
+            .collect();
+
+        let lattice = |(dim, window)| {
+            Lattice::new(
+                window,
+                chunk[1 + dim],
+                style == Style::Planar && dim + 1 == rank,
+            )
+        };
+        let lattices: PerAxis<_> = conv.windows.iter().enumerate().map(lattice).collect();
+        let mut extents: Dims = smallvec![block[BATCH], block[GROUP], chunk[0]];
+        extents
+            .extend((0..rank).map(|dim| lattices[dim].extent(block[FIELD + dim], chunk[1 + dim])));
+        let mut padded = extents.clone();
+        let row = &mut padded[input_order[input_order.len() - 1]];
+        *row = match style {
+            Style::Direct if *row < lanes => *row,
+            Style::Direct | Style::Depthwise => row.next_multiple_of(lanes),
+            // Rows are read and written in whole vectors that may start anywhere.
+            Style::LongKernel | Style::Planar => (*row + lanes - 1).next_multiple_of(lanes),
+        };
+        let (input, phase_stride) = lay_out(&padded, &input_order);
+        let mut reach: Dims = smallvec![input[BATCH], input[GROUP], 0];
+        reach.extend((0..rank).map(|dim| input[FIELD + dim].saturating_mul(lattices[dim].output)));
+
+        let vector_axis = style.vector_axis(rank);
+        let sums_row = block[vector_axis].next_multiple_of(lanes);
+        let mut sizes: Dims = block[GROUP..FIELD].iter().chain(chunk).copied().collect();
+        match style {
+            Style::Direct | Style::LongKernel => {
+                sizes[1] = sums_row.min(Microkernel::of(level).panel)
+            }
+            Style::Depthwise => sizes[0] = sums_row,
+            Style::Planar => {}
+        }
+        let (weights, panel_stride) = lay_out(&sizes, &weights_order);
+        let weights_len = panel_stride.saturating_mul(block[CHANNEL].div_ceil(sizes[1]));
+        let spill = if style == Style::Planar { lanes } else { 0 };
+        let phases = lattices.last().map_or(1, |lattice| lattice.phases);
+        Self {
+            style,
+            block: block.into(),
+            chunk: chunk.into(),
+            lattices,
+            extents,
+            input,
+            input_order,
+            phase_stride,
+            input_len: phase_stride.saturating_mul(phases).saturating_add(lanes),
+            reach,
+            weights,
+            weights_order,
+            panel: sizes[1],
+            panel_stride,
+            weights_len: weights_len.saturating_add(spill),
+            sum_order,
+            sums_order,
+            sums_row,
+            sums_len: (block.iter().product::<usize>() / block[vector_axis])
+                .saturating_mul(sums_row),
+        }
+    }
+
+    pub fn phases(&self) -> usize {
+        self.lattices.last().map_or(1, |lattice| lattice.phases)
+    }
+
+    /// The microkernel's rows in a block of these sizes.
+    pub fn rows(&self, count: &[usize]) -> usize {
+        count[BATCH] * count[FIELD..].iter().product::<usize>()
+    }
+
+    /// The strides of the sums of a block, which are dense but for the padding of their rows.
+    pub fn sums(&self, count: &[usize]) -> Dims {
+        let mut sizes = Dims::from_slice(count);
+        sizes[self.style.vector_axis(self.lattices.len())] = self.sums_row;
+        lay_out(&sizes, &self.sums_order).0
+    }
+
+    /// Where an element of one axis of the sum lies in the input's box, and in the weights'.
+    pub fn sum_offsets(&self, axis: usize, at: usize) -> (isize, isize) {
+        let input = match axis.checked_sub(1).map(|dim| self.lattices[dim]) {
+            None => at * self.input[CHANNEL],
+            Some(Lattice { tap, phases: 1, .. }) => at * tap * self.input[CHANNEL + axis],
+            Some(Lattice { tap, phases, .. }) => {
+                at % phases * self.phase_stride + at / phases * tap
+            }
+        };
+        (input as isize, (at * self.weights[2 + axis]) as isize)
+    }
+
+    /// Splits the sum of a chunk into the axes that give the microkernel its segments, and the
+    /// length and input stride of the evenly spaced run within each.
+    pub fn depth(&self, count: &[usize]) -> (&[usize], usize, usize) {
+        let mut outer = self.sum_order.as_slice();
+        let (mut depth, mut step) = (1, 1);
+        while let [rest @ .., axis] = outer {
+            let (input, weights) = self.sum_offsets(*axis, 1);
+            let weights_follow = weights as usize == depth * self.panel;
+            if depth == 1 && weights_follow {
+                step = input as usize;
+            }
+            if count[*axis] > 1 && !(weights_follow && input as usize == depth * step) {
+                break;
+            }
+            (outer, depth) = (rest, depth * count[*axis]);
+        }
+        (outer, depth, step)
+    }
+
+    /// The output axes of the sliding kernel's rows and vectors.
+    pub fn tile_axes(&self) -> [usize; 2] {
+        let rank = self.lattices.len();
+        let vectors = self.style.vector_axis(rank);
+        match (self.style, rank) {
+            (Style::Planar, 1) => [vectors; 2],
+            (Style::Planar, _) => [vectors - 1, vectors],
+            (_, 0) => [BATCH, vectors],
+            _ => [FIELD + rank - 1, vectors],
+        }
+    }
+
+    /// The output's stride between the sliding kernel's rows, if that can store straight into it.
+    pub fn in_place(&self, conv: &Convolution) -> Option<isize> {
+        let axes = self.tile_axes();
+        let slides = matches!(self.style, Style::Planar | Style::Depthwise) && axes[0] != axes[1];
+        Finisher::in_place(&conv.output, axes, Sums::Finished)
+            .filter(|_| slides && self.chunk == conv.sum_shape())
+    }
+
+    /// The axis of the sum whose taps slide over the tile's rows, so that loads can be shared.
+    pub fn chained_axis(&self) -> Option<usize> {
+        let [rows, vectors] = self.tile_axes();
+        let dim = rows.checked_sub(FIELD).filter(|_| rows != vectors)?;
+        (self.lattices[dim].tap == 1).then_some(1 + dim)
+    }
+}

@@ -1,0 +1,96 @@
+//! Chooses a method for each piece of a convolution.
+
+use tremula_kernel::{Epilogue, Machine, Operand, Routine};
+use tremula_matmul::Matmul;
+use tremula_types::Window;
+
+use crate::{
+    blocked::Blocking,
+    cost::NOMINAL_THREADS,
+    pieces::{self, Piece},
+    problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
+    winograd::Scheme,
+};
+
+/// Plans a convolution.
+///
+/// The routine's operands are the input, the weights, the output and the epilogue's operands, then
+/// the metadata byte of the input if it is quarter, and that of the weights if they are.
+pub fn plan(conv: &Convolution, machine: &Machine) -> Routine {
+    if conv.output_shape().contains(&0) {
+        return Routine {
+            description: "empty".into(),
+            ..Routine::default()
+        };
+    }
+    let planned = |piece: Piece| {
+        let routine =
+            as_matmul(&piece.conv, machine).unwrap_or_else(|| cheapest(&piece.conv, machine));
+        (piece, routine)
+    };
+    let (zeros, pieces) = pieces::split(conv);
+    pieces::join(
+        zeros.map(planned),
+        pieces.into_iter().map(planned).collect(),
+    )
+}
+
+fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
+    let nominal = Machine {
+        threads: NOMINAL_THREADS,
+        ..*machine
+    };
+    let blocking = Blocking::best(conv, &nominal);
+    let scheme = match conv.method {
+        None => Scheme::best(conv, &nominal).filter(|scheme| scheme.cycles < blocking.cycles),
+        Some(Method::Winograd) => Scheme::best(conv, &nominal),
+        Some(_) => None,
+    };
+    match scheme {
+        Some(scheme) => scheme.routine(conv, machine),
+        None => blocking.routine(conv, machine),
+    }
+}
+
+/// Plans a piece in which each output reads one input pixel, its own, as a matmul.
+fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
+    let is_pointwise = |window: &Window| *window == Window::pointwise(window.output);
+    let fills_vectors = conv.groups == 1 || conv.out_channels >= 2 * machine.level.lanes();
+    if !(conv.windows.iter().all(is_pointwise) && fills_vectors && conv.method.is_none()) {
+        return None;
+    }
+    let mut batch = vec![GROUP, BATCH];
+    batch.extend(FIELD..FIELD + conv.windows.len());
+    let pixels = batch.pop()?;
+    let shape = conv.output_shape();
+    let over = |operand: &Operand| Operand {
+        ty: operand.ty,
+        strides: batch
+            .iter()
+            .chain(&[pixels, CHANNEL])
+            .map(|&axis| operand.strides[axis])
+            .collect(),
+    };
+    let mut weights = vec![0; batch.len() + 2];
+    weights[0] = conv.weights.strides[0];
+    weights[batch.len()..].copy_from_slice(&[conv.weights.strides[2], conv.weights.strides[1]]);
+    let matmul = Matmul {
+        batch: batch.iter().map(|&axis| shape[axis]).collect(),
+        rows: shape[pixels],
+        depth: conv.in_channels,
+        columns: conv.out_channels,
+        a: over(&conv.input),
+        b: Operand {
+            ty: conv.weights.ty,
+            strides: weights,
+        },
+        c: over(&conv.output),
+        constant: [false, conv.constant_weights],
+        epilogue: conv.epilogue.as_ref().map(|it| Epilogue {
+            formula: it.formula.clone(),
+            operands: it.operands.iter().map(over).collect(),
+        }),
+        method: None,
+    };
+    Some(tremula_matmul::plan(&matmul, machine))
+}

@@ -1,0 +1,233 @@
+//! From the weights to their value at each point, in the order that products read them.
+
+use tremula_kernel::{Buffers, Kernel, Level, Microkernel, Product, Rows};
+
+use super::{points::weight_row, scheme::Scheme, tiling::Tiling};
+use crate::{
+    index::{PerAxis, for_each_index},
+    problem::{Convolution, WEIGHTS},
+    stage::{Axis, Clip, Stager},
+};
+
+/// `[group, column block, point, chunk, panel, step of the sum, column]`, with every chunk and
+/// column block padded to the same size.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightLayout {
+    groups: usize,
+    pub column_blocks: usize,
+    points: usize,
+    chunks: usize,
+    pub chunk: usize,
+    width: usize,
+    pub panel: usize,
+    /// Whether they are kept in the packed buffer, or made anew in the workspace.
+    packed: bool,
+}
+
+impl WeightLayout {
+    pub fn new(conv: &Convolution, scheme: &Scheme, width: usize, level: Level) -> Self {
+        Self {
+            groups: conv.groups,
+            column_blocks: conv.out_channels.div_ceil(width),
+            points: scheme.points(),
+            chunks: scheme.depth.div_ceil(scheme.chunk),
+            chunk: scheme.chunk,
+            width,
+            panel: Microkernel::of(level).panel,
+            packed: conv.constant_weights,
+        }
+    }
+
+    pub fn base(&self, buffers: &Buffers) -> *mut f32 {
+        if self.packed {
+            buffers.packed
+        } else {
+            buffers.workspace
+        }
+        .cast()
+    }
+
+    /// Where a chunk starts, in floats.
+    pub fn offset(&self, group: usize, column_block: usize, point: usize, chunk: usize) -> usize {
+        let point = (group * self.column_blocks + column_block) * self.points + point;
+        (point * self.chunks + chunk) * self.chunk * self.width
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.offset(self.groups, 0, 0, 0) * size_of::<f32>()
+    }
+}
+
+/// Transforms one panel of one group's weights in each task. A pass along a dimension is a small
+/// matrix times rows of weights, so it runs on the microkernel.
+pub struct PackWeights {
+    conv: Convolution,
+    tilings: [Tiling; 3],
+    layout: WeightLayout,
+    stager: Stager,
+    microkernel: &'static Microkernel,
+    /// For each dimension, its points by its taps.
+    matrices: [Vec<f32>; 3],
+    folds: [Vec<usize>; 3],
+    /// Input channels that are transformed together.
+    channels: usize,
+}
+
+impl PackWeights {
+    pub fn new(conv: &Convolution, scheme: &Scheme, layout: WeightLayout, level: Level) -> Self {
+        let tilings = scheme.tilings;
+        let channels = (8192 / layout.panel / layout.points).clamp(4, 16);
+        let row = channels * layout.panel;
+        let mut axes = PerAxis::new();
+        let leading = [
+            (conv.groups, 1, 0),
+            (conv.out_channels, 1, 1),
+            (conv.in_channels, 1, layout.panel),
+        ];
+        let strides = [
+            tilings[1].taps * tilings[2].taps * row,
+            tilings[2].taps * row,
+            row,
+        ];
+        let taps = tilings
+            .iter()
+            .zip(strides)
+            .map(|(it, to)| (it.window.kernel, it.tap_step, to));
+        for ((size, step, to), &from) in leading.into_iter().chain(taps).zip(&conv.weights.strides)
+        {
+            axes.push(Axis {
+                size,
+                from,
+                step,
+                to,
+            });
+        }
+        let matrix = |it: Tiling| {
+            let row = move |point| {
+                weight_row(it.points(), it.taps, point)
+                    .into_iter()
+                    .take(it.taps)
+            };
+            (0..it.points())
+                .flat_map(row)
+                .map(|value| value as f32)
+                .collect()
+        };
+        Self {
+            conv: conv.clone(),
+            tilings,
+            layout,
+            stager: Stager::new(axes, &[0, 3, 4, 5, 2, 1], level),
+            microkernel: Microkernel::of(level),
+            matrices: tilings.map(matrix),
+            folds: tilings.map(|it| it.folds().collect()),
+            channels,
+        }
+    }
+
+    fn panels(&self) -> usize {
+        self.conv.out_channels.div_ceil(self.layout.panel)
+    }
+
+    /// Floats in each of the two buffers that passes alternate between.
+    fn buffer_len(&self) -> usize {
+        self.layout.points * self.channels * self.layout.panel
+    }
+
+    /// Transforms a staged box of taps, whose rows have `length` floats, into `to`.
+    unsafe fn transform(&self, [mut from, mut spare]: [*mut f32; 2], length: usize, to: *mut f32) {
+        let (row, panel) = (self.channels * self.layout.panel, self.layout.panel);
+        let mut sizes = self.tilings.map(|it| it.taps);
+        for (dim, tiling) in self
+            .tilings
+            .iter()
+            .enumerate()
+            .filter(|(dim, it)| *dim == 2 || it.points() > 1)
+        {
+            let (before, after) = (
+                sizes[..dim].iter().product(),
+                sizes[dim + 1..].iter().product::<usize>(),
+            );
+            let (c, c_stride, columns) = match dim {
+                2 => (to, self.layout.offset(0, 0, 1, 0), length),
+                _ => (spare, after * row, after * row),
+            };
+            for outer in 0..before {
+                // SAFETY: the buffers hold a row for each point, and `to` has `length` floats in
+                // each point's chunk.
+                unsafe {
+                    self.microkernel.run(&Product {
+                        rows: tiling.points(),
+                        columns,
+                        depth: tiling.taps,
+                        a: self.matrices[dim].as_ptr(),
+                        a_rows: Rows::Strided(tiling.taps as isize),
+                        b: from.add(outer * tiling.taps * after * row),
+                        b_step: (after * row) as isize,
+                        b_panel: panel as isize,
+                        c: c.add(outer * tiling.points() * c_stride),
+                        c_stride: c_stride as isize,
+                        ..Product::EMPTY
+                    });
+                }
+            }
+            (sizes[dim], from, spare) = (tiling.points(), spare, from);
+        }
+    }
+}
+
+impl Kernel for PackWeights {
+    fn tasks(&self) -> usize {
+        self.conv.groups * self.panels()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        2 * self.buffer_len() * size_of::<f32>()
+    }
+
+    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        let (layout, all_channels) = (&self.layout, self.conv.in_channels);
+        let (group, column) = (task / self.panels(), task % self.panels() * layout.panel);
+        let buffer =
+            [0, self.buffer_len()].map(|offset| scratch.cast::<f32>().wrapping_add(offset));
+        let mut step = 0;
+        for_each_index(&self.folds.each_ref().map(Vec::len), |fold| {
+            let taps =
+                [0, 1, 2].map(|dim| (self.folds[dim][fold[dim]] as isize, self.tilings[dim].taps));
+            let mut channel = 0;
+            while channel < all_channels {
+                let (chunk, within) = (step / layout.chunk, step % layout.chunk);
+                let count = self
+                    .channels
+                    .min(all_channels - channel)
+                    .min(layout.chunk - within);
+                let spans = [
+                    (group as isize, 1),
+                    (column as isize, layout.panel),
+                    (channel as isize, count),
+                    taps[0],
+                    taps[1],
+                    taps[2],
+                ];
+                let start = layout.offset(group, column / layout.width, 0, chunk);
+                let offset = start + column % layout.width * layout.chunk + within * layout.panel;
+                // SAFETY: the scratch holds both buffers, and these steps of this panel are this
+                // task's alone.
+                unsafe {
+                    self.stager.run(
+                        self.conv.source(WEIGHTS, buffers),
+                        &spans,
+                        buffer[0],
+                        &mut Clip::new(),
+                    );
+                    self.transform(
+                        buffer,
+                        count * layout.panel,
+                        layout.base(buffers).add(offset),
+                    );
+                }
+                (channel, step) = (channel + count, step + count);
+            }
+        });
+    }
+}

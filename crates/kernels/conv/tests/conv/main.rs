@@ -1,0 +1,171 @@
+//! Every method against a sum over [`Window::source`], at every level, on guarded buffers.
+
+mod case;
+
+use case::Case;
+use tremula_conv::Method;
+use tremula_kernel::{Level, Machine};
+use tremula_types::{ElementType, Window};
+
+fn machines(threads: usize) -> impl Iterator<Item = Machine> {
+    Level::available()
+        .into_iter()
+        .map(move |level| Machine::typical(level, threads))
+}
+
+fn same_window(input: usize, kernel: usize, stride: usize, dilation: usize) -> Window {
+    let padding = (dilation * (kernel - 1) / 2) as isize;
+    Window {
+        input,
+        kernel,
+        output: input.div_ceil(stride),
+        stride,
+        dilation,
+        input_dilation: 1,
+        padding,
+    }
+}
+
+#[test]
+fn every_method_is_exact_on_small_integers() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for round in 0..1000 {
+        let mut case = Case::random(&mut rng);
+        case.conv.method = Method::ALL.get(round % 5).copied();
+        case.fill(|| f32::from(rng.i8(-2..=2)));
+        let exact = case.exact();
+        for mut machine in machines(rng.usize(1..5)) {
+            // Tiny caches make these small cases take many blocks and chunks.
+            (machine.l1, machine.l2) = (machine.l1 >> (round % 7), machine.l2 >> (round % 7));
+            let (got, plan) = case.run(&machine);
+            let right = |(&got, &exact): (&f32, &f64)| f64::from(got) == case.rounded(exact);
+            assert!(
+                got.iter().zip(&exact).all(right),
+                "round {round}: {plan}\n{:?}",
+                case.conv
+            );
+        }
+    }
+}
+
+#[test]
+fn large_tiles_keep_the_error_bound_and_their_bits_on_any_threads() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    for round in 0..240 {
+        let mut case = Case::random(&mut rng);
+        case.conv.output.ty = ElementType::Float;
+        (case.conv.exact, case.conv.epilogue) = (false, None);
+        case.conv.method = Method::ALL
+            .get(round % 8)
+            .copied()
+            .or(Some(Method::Winograd));
+        case.fill(|| rng.f32() - 0.4);
+        let exact = case.exact();
+        for machine in machines(1) {
+            let (got, plan) = case.run(&machine);
+            assert!(
+                case::error(&got, &exact) <= 1e-5,
+                "round {round}: {plan}\n{:?}",
+                case.conv
+            );
+            let (shared, _) = case.run(&Machine {
+                threads: 2 + round % 9,
+                ..machine
+            });
+            assert_eq!(got, shared, "round {round}: {plan}");
+        }
+    }
+}
+
+#[test]
+fn deep_layers_keep_the_error_bound() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let fields = [
+        vec![(24, 3); 2],
+        vec![(16, 5); 2],
+        vec![(300, 7)],
+        vec![(8, 3); 3],
+    ];
+    for (field, channels) in fields.iter().flat_map(|field| [(field, 32), (field, 256)]) {
+        let windows = field
+            .iter()
+            .map(|&(size, kernel)| same_window(size, kernel, 1, 1))
+            .collect();
+        let mut case = Case::dense([1, 1, channels, 16], windows);
+        (case.conv.exact, case.conv.method) = (false, Some(Method::Winograd));
+        case.fill(|| rng.f32() - 0.5);
+        case.input
+            .iter_mut()
+            .for_each(|value| *value = value.max(0.0));
+        let exact = case.exact();
+        for machine in machines(2) {
+            let (got, plan) = case.run(&machine);
+            assert!(case::error(&got, &exact) <= 1e-5, "{plan}");
+        }
+    }
+}
+
+#[test]
+fn outliers_change_only_their_own_windows() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for round in 0..120 {
+        let rank = 1 + round % 3;
+        let window = |_| {
+            same_window(
+                rng.usize(9..[0, 90, 24, 11][rank]),
+                rng.usize(2..6),
+                rng.usize(1..3),
+                rng.usize(1..3),
+            )
+        };
+        let windows = (0..rank).map(window).collect();
+        let mut case = Case::dense([rng.usize(1..3), 1, rng.usize(1..20), 5], windows);
+        (case.conv.exact, case.conv.method) = (round % 4 == 0, Some(Method::Winograd));
+        case.fill(|| rng.f32() + 0.5);
+        if round % 7 == 0 {
+            case.input.fill(0.0);
+        }
+        let at = rng.usize(..case.input.len());
+        case.input[at] = [f32::NAN, f32::INFINITY, -99999.0, 1e30, 3e37][round % 5];
+        let exact = case.exact();
+        for machine in machines(2) {
+            let (got, plan) = case.run(&machine);
+            for (&got, &exact) in got.iter().zip(&exact) {
+                let near = (f64::from(got) - exact).abs() <= 1e-4 * exact.abs();
+                let alike = f64::from(got) == exact || got.is_nan() && exact.is_nan();
+                assert!(near || alike, "round {round}: {got} for {exact} in {plan}");
+            }
+        }
+    }
+}
+
+#[test]
+fn scratch_is_bounded_for_any_image() {
+    let image = vec![same_window(4096, 7, 1, 1); 2];
+    let gradient = vec![
+        Window {
+            input: 4096,
+            kernel: 4096,
+            output: 3,
+            padding: 1,
+            ..Window::pointwise(1)
+        };
+        2
+    ];
+    let dilated = vec![same_window(1 << 22, 3, 1, 1 << 18)];
+    for windows in [image, gradient, dilated] {
+        for (sizes, exact) in [
+            ([1, 1, 64, 1], true),
+            ([1, 1, 64, 64], false),
+            ([2, 64, 1, 1], false),
+        ] {
+            let mut conv = Case::dense(sizes, windows.clone()).conv;
+            (conv.exact, conv.constant_weights) = (exact, false);
+            for machine in machines(2) {
+                let routine = tremula_conv::plan(&conv, &machine);
+                assert!(routine.scratch_bytes() <= 4 << 20, "{routine:?}");
+                assert!(routine.workspace_bytes <= 16 << 20, "{routine:?}");
+            }
+        }
+    }
+}
