@@ -128,7 +128,7 @@ impl Compiled {
     }
 
     /// What each instance needs for itself.
-    pub(crate) fn instance_bytes(&self) -> usize {
+    pub fn instance_bytes(&self) -> usize {
         let scratch = self
             .scratch_bytes
             .saturating_mul(self.options.machine.threads);

@@ -53,6 +53,12 @@ impl Engine {
         &self.executable
     }
 
+    /// The memory that this engine holds for itself, apart from the weights that it shares.
+    pub fn own_bytes(&self) -> usize {
+        let compiled = self.executable.on_cpu();
+        compiled.map_or(0, |compiled| compiled.instance_bytes())
+    }
+
     /// Runs the program with this index to its end.
     pub fn run(&mut self, program: usize) -> Result<()> {
         self.instance.run(program, &[], &mut [])

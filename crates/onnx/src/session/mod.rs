@@ -1,0 +1,202 @@
+//! Compiles a model for the inputs that it is given, and keeps the engines for later runs.
+
+mod bound;
+mod compiled;
+mod options;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tremula::{Device, Engine, Executable};
+use tremula_graph::{Error, Result, ensure, limits};
+
+pub use self::bound::Bound;
+use self::compiled::Compiled;
+pub use self::compiled::OutputShape;
+pub use self::options::SessionOptions;
+use crate::{Array, ArrayView, Model};
+
+/// A model on a device. Any number of threads may use it at once; each run has an engine to itself.
+///
+/// Most methods take inputs by their [`Model::input_index`]. `None`, or no entry, leaves an
+/// optional input at its default.
+pub struct Session {
+    model: Model,
+    device: Device,
+    options: SessionOptions,
+    /// The engines that no run is using, the latest last. They are boxed to move cheaply.
+    #[allow(clippy::vec_box)]
+    idle: Mutex<Vec<Box<Loaded>>>,
+    /// Held while compiling, so that threads which start together plan and pack once.
+    latest: Mutex<Option<Arc<Compiled>>>,
+}
+
+struct Loaded {
+    compiled: Arc<Compiled>,
+    engine: Engine,
+    bytes: usize,
+}
+
+/// What the locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    /// A session with the default options. Nothing is compiled before the first run.
+    pub fn new(model: Model, device: &Device) -> Self {
+        Self::with_options(model, device, SessionOptions::default())
+    }
+
+    /// A session that compiles with these options.
+    pub fn with_options(model: Model, device: &Device, options: SessionOptions) -> Self {
+        Self {
+            model,
+            device: device.clone(),
+            options,
+            idle: Mutex::default(),
+            latest: Mutex::default(),
+        }
+    }
+
+    /// The model, which describes the inputs and outputs.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Runs the model on named inputs, and returns all its outputs in order.
+    pub fn run(&self, feed: &[(&str, ArrayView)]) -> Result<Vec<Array>> {
+        let mut inputs = vec![None; self.model.inputs.len()];
+        for &(name, array) in feed {
+            ensure!(
+                inputs[self.model.input_index(name)?]
+                    .replace(array)
+                    .is_none(),
+                "input {name:?} is given twice"
+            );
+        }
+        self.bind(&inputs)?.run()
+    }
+
+    /// An engine for these inputs, compiled now if none is idle.
+    pub fn bind<'a>(&'a self, inputs: &'a [Option<ArrayView<'a>>]) -> Result<Bound<'a>> {
+        if let Some(bound) = self.cached(inputs) {
+            return Ok(bound);
+        }
+        self.check(inputs)?;
+        for (info, array) in self.model.inputs.iter().zip(inputs) {
+            let Some(ArrayView {
+                data_type,
+                shape,
+                bytes,
+            }) = array
+            else {
+                continue;
+            };
+            let expected = limits::element_count(shape)? * data_type.element_type().size();
+            ensure!(
+                bytes.len() == expected,
+                "input {:?} of shape {shape:?} takes {expected} bytes, not {}",
+                info.name,
+                bytes.len()
+            );
+        }
+        let mut latest = lock(&self.latest);
+        let compiled = match latest.take().filter(|compiled| compiled.suits(inputs)) {
+            Some(compiled) => compiled,
+            None => Arc::new(Compiled::new(self, inputs)?),
+        };
+        let engine = Engine::load(&compiled.executable)?;
+        *latest = Some(compiled.clone());
+        let loaded = Loaded {
+            bytes: engine.own_bytes() + compiled.key_bytes(),
+            compiled,
+            engine,
+        };
+        self.make_room_for(&loaded);
+        Ok(Bound::new(self, inputs, Box::new(loaded)))
+    }
+
+    /// As [`bind`](Self::bind) if an idle engine suits, which takes tens of nanoseconds.
+    pub fn cached<'a>(&'a self, inputs: &'a [Option<ArrayView<'a>>]) -> Option<Bound<'a>> {
+        let mut idle = lock(&self.idle);
+        let place = idle
+            .iter()
+            .rposition(|loaded| loaded.compiled.suits(inputs))?;
+        Some(Bound::new(self, inputs, idle.remove(place)))
+    }
+
+    /// Compiles for these inputs, to look at the plans and the profile. It allocates no tensors.
+    ///
+    /// An input's `bytes` may be empty, unless its values decide a shape.
+    pub fn compile(&self, inputs: &[Option<ArrayView>]) -> Result<Executable> {
+        self.check(inputs)?;
+        Ok(Compiled::new(self, inputs)?.executable)
+    }
+
+    fn check(&self, inputs: &[Option<ArrayView>]) -> Result<()> {
+        let declared = &self.model.inputs;
+        ensure!(
+            inputs.len() <= declared.len(),
+            "the model has {} inputs, not {}",
+            declared.len(),
+            inputs.len()
+        );
+        let is_missing = |index: usize| inputs.get(index).is_none_or(Option::is_none);
+        let missing: Vec<_> = (0..self.model.required_inputs)
+            .filter(|&index| is_missing(index))
+            .map(|index| declared[index].to_string())
+            .collect();
+        ensure!(
+            missing.is_empty(),
+            "required inputs are missing: {}",
+            missing.join(", ")
+        );
+        for (info, array) in declared.iter().zip(inputs) {
+            let Some(ArrayView {
+                data_type, shape, ..
+            }) = *array
+            else {
+                continue;
+            };
+            let wrong = match () {
+                () if info.data_type != Some(data_type) => "type",
+                () if !info.admits(shape) => "shape",
+                () => continue,
+            };
+            return Err(Error::invalid(format_args!(
+                "input {info} was given {data_type}{shape:?}, which has the wrong {wrong}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Drops the idle engines that would be over the bounds once `newest` joins them.
+    fn make_room_for(&self, newest: &Loaded) {
+        let mut idle = lock(&self.idle);
+        let mut bytes = newest.bytes;
+        let fits = |loaded: &&Box<Loaded>| {
+            bytes += loaded.bytes;
+            bytes <= self.options.max_engine_bytes
+        };
+        let kept = idle
+            .iter()
+            .rev()
+            .take(self.options.max_engines.saturating_sub(1))
+            .take_while(fits)
+            .count();
+        let excess = idle.len() - kept;
+        let dropped: Vec<_> = idle.drain(..excess).collect();
+        drop(idle);
+        drop(dropped);
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("inputs", &self.model.inputs)
+            .field("outputs", &self.model.outputs)
+            .finish_non_exhaustive()
+    }
+}
