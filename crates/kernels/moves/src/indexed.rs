@@ -90,6 +90,25 @@ impl Indexing {
         (0..self.shape.len()).map(axis).collect()
     }
 
+    /// Whether different steps through the table may reach one element, as sliding windows do.
+    fn has_windows(&self) -> bool {
+        let own = self.table.strides.iter().zip(&self.shape);
+        let indexed = self
+            .indices
+            .iter()
+            .map(|index| (&index.stride, &index.size));
+        let mut steps: Vec<_> = own
+            .chain(indexed)
+            .map(|(stride, &size)| (stride.unsigned_abs(), size))
+            .collect();
+        steps.retain(|&(stride, size)| stride != 0 && size > 1);
+        steps.sort_unstable();
+        let reach = steps.iter().try_fold(0, |reach, &(stride, size)| {
+            (stride > reach).then(|| reach + stride * (size - 1))
+        });
+        reach.is_none()
+    }
+
     fn plan(
         &self,
         name: &str,
@@ -104,13 +123,7 @@ impl Indexing {
             return crate::nothing(name);
         }
         let is_slice = |axis: &Axis| axis.strides[INDICES..].iter().all(|&stride| stride == 0);
-        // Slices along an indexed dimension may overlap, which the strides alone do not rule out.
-        let is_window = |axis: &Axis| {
-            let step = axis.strides[TABLE].unsigned_abs();
-            let shares = |index: &Index| index.stride.unsigned_abs() * element == step;
-            axis.size > 1 && self.indices.iter().any(shares)
-        };
-        let may_overlap = axes.iter().any(is_window) && !axes.iter().all(is_slice);
+        let may_overlap = !axes.iter().all(is_slice) && self.has_windows();
         let is_ordered = |axis: &Axis| to == TABLE && (may_overlap || axis.strides[TABLE] == 0);
 
         let mut axes = nest::coalesce(axes);
