@@ -14,7 +14,7 @@ use crate::{
 
 /// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate.
 const LONGEST_SUM: f64 = 2048.0;
-const MOST_SCRATCH: f64 = (2 << 20) as f64;
+const MOST_SCRATCH: f64 = (1 << 20) as f64;
 /// Work below this many cycles is not worth waking another thread for.
 const LEAST_TASK: f64 = 8000.0;
 

@@ -41,8 +41,8 @@ impl InputStage {
         );
         let plane = middle.points() * strip.row;
         let axes = [
-            (conv.batch, 1, 0),
-            (conv.groups, 1, 0),
+            (conv.batch, 1, outer.points() * plane),
+            (conv.groups, 1, outer.points() * plane),
             (conv.in_channels, 1, 1),
             (outer.window.input, outer.spacing(), plane),
             (middle.window.input, middle.spacing(), strip.row),

@@ -80,7 +80,11 @@ impl PackWeights {
         let row = channels * layout.panel;
         let mut axes = PerAxis::new();
         let leading = [
-            (conv.groups, 1, 0),
+            (
+                conv.groups,
+                1,
+                tilings.iter().map(|it| it.taps).product::<usize>() * row,
+            ),
             (conv.out_channels, 1, 1),
             (conv.in_channels, 1, layout.panel),
         ];
