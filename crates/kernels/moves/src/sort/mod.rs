@@ -1,7 +1,6 @@
 //! Stable sorts along one dimension, of which only the first few results may be wanted.
 
 mod key;
-mod order;
 
 use std::slice;
 
@@ -77,11 +76,6 @@ impl Sort {
         let kernel = Sorter::<K> {
             k: self.k,
             room: lines.length.min(2 * self.k + 2 * BATCH),
-            spare: if self.k == lines.length && order::radix_pays::<K>(self.k) {
-                self.k
-            } else {
-                0
-            },
             ranking: Ranking::new(self.input.ty, self.order, self.nan_first),
             read: for_level!(machine.level, S => with_word!(element, T => Ranking::read::<S, T> as Read<K>)),
             body: for_level!(machine.level, S => Sorter::sort::<S> as Body<K>),
@@ -110,8 +104,6 @@ struct Sorter<K> {
     k: usize,
     /// The entries that a line keeps before it drops all but the best `k`.
     room: usize,
-    /// The further entries that a radix sort needs, if it is used.
-    spare: usize,
     ranking: Ranking<K>,
     read: Read<K>,
     body: Body<K>,
@@ -125,7 +117,7 @@ impl<K: Key> Kernel for Sorter<K> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        3 * BUNDLE * size_of::<K>() + (self.room + self.spare) * size_of::<K::Entry>()
+        3 * BUNDLE * size_of::<K>() + self.room * size_of::<K::Entry>()
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
@@ -146,8 +138,7 @@ impl<K: Key> Sorter<K> {
         unsafe {
             let keys = slice::from_raw_parts_mut(scratch.cast::<K>(), 3 * BUNDLE);
             let entries = scratch.cast::<K>().add(3 * BUNDLE).cast();
-            let (entries, spare) =
-                slice::from_raw_parts_mut(entries, self.room + self.spare).split_at_mut(self.room);
+            let entries = slice::from_raw_parts_mut(entries, self.room);
             S::enter(
                 #[inline(always)]
                 move |_| {
@@ -160,11 +151,7 @@ impl<K: Key> Sorter<K> {
                             continue;
                         }
                         let candidates = self.candidates(first, line, keys, entries);
-                        let sorted = match spare.len() {
-                            0 => order::by_comparison(candidates, self.k),
-                            _ => order::by_radix::<K>(candidates, spare),
-                        };
-                        for (rank, &entry) in sorted.iter().enumerate() {
+                        for (rank, &entry) in sorted(candidates, self.k).iter().enumerate() {
                             self.emit(first, line, rank, K::split(entry).1);
                         }
                     }
@@ -263,7 +250,7 @@ impl<K: Key> Sorter<K> {
                     continue;
                 }
                 if count + batch.len() > entries.len() {
-                    worst = Some(K::split(order::keep_best(&mut entries[..count], self.k)).0);
+                    worst = Some(K::split(keep_best(&mut entries[..count], self.k)).0);
                     count = self.k;
                 }
                 for (position, &key) in (start..).zip(batch) {
@@ -294,4 +281,19 @@ impl<K: Key> Sorter<K> {
 #[inline(always)]
 fn least<K: Key>(keys: &[K]) -> K {
     keys.iter().copied().fold(!K::default(), K::min)
+}
+
+/// Moves the least `k` entries to the front, and returns the greatest of them.
+#[inline(never)]
+fn keep_best<E: Copy + Ord>(entries: &mut [E], k: usize) -> E {
+    *entries.select_nth_unstable(k - 1).1
+}
+
+#[inline(never)]
+fn sorted<E: Copy + Ord>(entries: &mut [E], k: usize) -> &[E] {
+    if k < entries.len() {
+        keep_best(entries, k);
+    }
+    entries[..k].sort_unstable();
+    &entries[..k]
 }
