@@ -17,7 +17,7 @@ use tremula_types::ElementType;
 pub use correspondence::Correspondence;
 pub use editor::Editor;
 pub use problem::{Place, Problem, RowChain, Stage};
-pub use step::{Convolution, Draw, Op, Sorting, Step, factor_count, identity};
+pub use step::{Convolution, Draw, Epilogue, Op, Reduction, Sorting, Step, identity};
 pub use view::{Shape, Strides, View};
 
 use crate::host::Action;

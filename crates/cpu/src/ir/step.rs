@@ -19,8 +19,8 @@ pub enum Op {
     Nothing,
     Copy,
     Map(Formula),
-    /// Reduces the result of a formula along the axes where the output has stride 0.
-    Reduce(ReduceOp, Formula),
+    /// Reads the producer's inputs, then the epilogue's operands.
+    Reduce(Box<Reduction>),
     /// Reads two factors, the metadata of those that are quarter, then the epilogue's operands.
     Convolve(Box<Convolution>),
     /// Reads the table, then the indices.
@@ -49,6 +49,53 @@ pub enum Op {
     Flow(Flow),
 }
 
+/// What is done to each result of a convolution or reduction before it is stored.
+///
+/// Input 0 of the formula is that result. Its other inputs are the last of the step's, and each is
+/// read by one node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Epilogue(pub Formula);
+
+impl Epilogue {
+    /// The one that stores results as they are.
+    pub fn none(ty: ElementType) -> Self {
+        Self(identity(ty))
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.nodes.len() == 1
+    }
+
+    /// The type that the results have before it.
+    pub fn source_type(&self) -> ElementType {
+        self.0.nodes[0].ty
+    }
+
+    /// A step's own inputs, and those of this epilogue.
+    pub fn split<'a>(&self, inputs: &'a [View]) -> (&'a [View], &'a [View]) {
+        let loads = self.0.nodes.iter().filter(|node| matches!(node.term, Term::Input(_)));
+        inputs.split_at(inputs.len() + 1 - loads.count())
+    }
+}
+
+/// Reduces the result of a formula along the axes where the output has stride 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduction {
+    pub op: ReduceOp,
+    pub producer: Formula,
+    pub epilogue: Epilogue,
+}
+
+impl Op {
+    pub fn epilogue_mut(&mut self) -> Option<&mut Epilogue> {
+        match self {
+            Self::Convolve(convolution) => Some(&mut convolution.epilogue),
+            Self::Reduce(reduction) => Some(&mut reduction.epilogue),
+            _ => None,
+        }
+    }
+}
+
 /// A convolution in canonical form, of `[B, G, Ci, field..]` and `[G, Co, Ci, kernel..]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Convolution {
@@ -56,10 +103,7 @@ pub struct Convolution {
     pub windows: Vec<Window>,
     pub method: CpuMethod,
     pub network_layer: bool,
-    /// The type that the sums are rounded to.
-    pub product: ElementType,
-    /// Input 0 is the product.
-    pub epilogue: Option<Formula>,
+    pub epilogue: Epilogue,
     /// Convolutions with the same number came in one call, and may share a parallel region.
     pub call: Option<usize>,
 }
@@ -86,14 +130,6 @@ impl Hash for Draw {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (format!("{:?}", self.distribution), self.modifier).hash(state);
     }
-}
-
-/// How many of a convolution's inputs come before the epilogue's operands.
-pub fn factor_count(inputs: &[View]) -> usize {
-    2 + inputs[..2]
-        .iter()
-        .filter(|factor| factor.ty == ElementType::Quarter)
-        .count()
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,7 @@ use tremula_types::{Formula, Window};
 
 use super::Lowering;
 use crate::host::Action;
-use crate::ir::{Buffer, Convolution, Draw, Op, Sorting, Step, Storage, View, identity};
+use crate::ir::{Buffer, Convolution, Draw, Epilogue, Op, Reduction, Sorting, Step, Storage, View, identity};
 
 /// The 32-bit words of the device's random state.
 const RANDOM_STATE: usize = 4;
@@ -64,7 +64,7 @@ impl Lowering<'_> {
                 )?
             },
             G::Reduce(reduce) => {
-                let op = Op::Reduce(reduce.op, identity(reduce.input.element_type()));
+                let op = Op::Reduce(Box::new(Reduction { op: reduce.op, producer: identity(reduce.input.element_type()), epilogue: Epilogue::none(reduce.output.element_type()) }));
                 let mut step = self.step(op, [&reduce.input], [&reduce.output])?;
                 step.outputs[0].shape = reduce.input.shape().into();
                 reduce
@@ -268,8 +268,7 @@ impl Lowering<'_> {
             windows,
             method: recorded.options.cpu_method,
             network_layer: recorded.options.pass.is_network_layer(),
-            product: output.element_type(),
-            epilogue: None,
+            epilogue: Epilogue::none(output.element_type()),
             call,
         };
         let mut step = self.step(

@@ -56,6 +56,43 @@ pub fn write_to_destinations(editor: &mut Editor) {
     }
 }
 
+/// Makes one copy of successive ones whose pieces are neighbours on both sides. A concatenation
+/// that is part of a later, longer one then becomes a slice of that.
+pub fn join_neighbours(editor: &mut Editor) {
+    let mut previous = None;
+    for at in 0..editor.len() {
+        if editor.step(at).op == Op::Nothing {
+            continue;
+        }
+        if let Some(earlier) = previous.replace(at)
+            && let Some(joined) = joined(editor.step(earlier), editor.step(at))
+        {
+            editor.remove(earlier);
+            editor.replace(at, joined);
+        }
+    }
+}
+
+fn joined(first: &Step, second: &Step) -> Option<Step> {
+    if first.op != Op::Copy || second.op != Op::Copy || first.inputs[0].buffer == first.outputs[0].buffer {
+        return None;
+    }
+    let continues_along = |&axis: &usize| {
+        first.views().zip(second.views()).all(|(first, second)| {
+            let mut next = first.clone();
+            next.offset = first.offset.wrapping_add_signed(first.shape[axis] as isize * first.strides[axis]);
+            second.shape.get(axis).is_some_and(|&size| {
+                next.shape[axis] = size;
+                next == *second
+            })
+        })
+    };
+    let axis = first.outputs[0].memory_order().into_iter().find(continues_along)?;
+    let mut step = first.clone();
+    step.views_mut().for_each(|view| view.shape[axis] += second.outputs[0].shape[axis]);
+    Some(step)
+}
+
 /// Whether the destination of the copy at `at` can hold its source from step `first` to `last`.
 fn can_share(editor: &Editor, at: usize, first: usize, last: usize) -> bool {
     let (source, destination) = (&editor.step(at).inputs[0], &editor.step(at).outputs[0]);

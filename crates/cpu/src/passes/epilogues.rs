@@ -1,36 +1,45 @@
-//! Merges a map into the convolution or matmul whose result it reads.
+//! Merges a map into the convolution, matmul or reduction whose result it reads.
 
 use super::formulas::{self, Builder};
-use crate::ir::{Correspondence, Editor, Op, Step, View, factor_count, identity};
+use crate::ir::{Correspondence, Editor, Epilogue, Op, Step, View};
 
 /// Fuses the maps whose other operands are there before the convolution. Done before maps are
 /// merged with each other, it leaves each of two branches its own bias.
 pub fn fuse_ready_maps(editor: &mut Editor) {
-    fuse(editor, true);
+    fuse(editor, is_convolution, true);
 }
 
 /// Also delays a convolution until the other operands are there.
 pub fn fuse_all_maps(editor: &mut Editor) {
-    fuse(editor, false);
+    fuse(editor, is_convolution, false);
 }
 
-fn fuse(editor: &mut Editor, ready_only: bool) {
+/// Fuses the scale of a mean, and the like.
+pub fn fuse_after_reductions(editor: &mut Editor) {
+    fuse(editor, |op| matches!(op, Op::Reduce(_)), false);
+}
+
+fn is_convolution(op: &Op) -> bool {
+    matches!(op, Op::Convolve(_))
+}
+
+fn fuse(editor: &mut Editor, accepts: fn(&Op) -> bool, ready_only: bool) {
     for at in 0..editor.len() {
         let map = editor.step(at);
         if !matches!(map.op, Op::Map(_)) || map.outputs.len() != 1 || map.alone {
             continue;
         }
-        let convolution = |(index, input): (usize, &View)| {
+        let candidate = |(index, input): (usize, &View)| {
             let producer = editor.producer(input.buffer)?;
             let is_ready = |other: &View| editor.unchanged(other.buffer, producer, at);
-            let qualifies = matches!(editor.step(producer).op, Op::Convolve(_))
+            let qualifies = accepts(&editor.step(producer).op)
                 && editor.readers(input.buffer).len() == 1
                 && editor.straight_through(producer, at)
                 && editor.can_delay(producer, at)
                 && (!ready_only || map.inputs.iter().all(is_ready));
             qualifies.then_some((producer, index))
         };
-        if let Some((producer, index)) = map.inputs.iter().enumerate().filter_map(convolution).max()
+        if let Some((producer, index)) = map.inputs.iter().enumerate().filter_map(candidate).max()
             && let Some(fused) = with_epilogue(editor.step(producer), map, index)
         {
             editor.remove(producer);
@@ -39,11 +48,9 @@ fn fuse(editor: &mut Editor, ready_only: bool) {
     }
 }
 
-/// A convolution followed by a map whose input `index` is its result.
+/// A step followed by a map whose input `index` is its result.
 fn with_epilogue(step: &Step, map: &Step, index: usize) -> Option<Step> {
-    let (Op::Convolve(convolution), Op::Map(formula)) = (&step.op, &map.op) else {
-        return None;
-    };
+    let Op::Map(formula) = &map.op else { return None };
     let (result, read, output) = (&step.outputs[0], &map.inputs[index], &map.outputs[0]);
     let reads = map
         .inputs
@@ -55,28 +62,26 @@ fn with_epilogue(step: &Step, map: &Step, index: usize) -> Option<Step> {
         .iter()
         .chain(&map.inputs)
         .any(|input| input.may_overlap(output));
-    if reads > 1 || overwritten || read.ty != result.ty || read.count() != result.count() {
+    if reads > 1 || overwritten || read.ty != result.ty || read.count() != result.distinct() {
         return None;
     }
     let views: Vec<_> = map.views().cloned().collect();
     let mut step = step.clone();
     let mut views = step.translate(step.inputs.len(), &Correspondence::new(read, &views)?)?;
     let output = views.pop()?;
-    let (factors, earlier_operands) = step.inputs.split_at(factor_count(&step.inputs));
+    let epilogue = step.op.epilogue_mut()?;
+let (own_inputs, earlier_operands) = epilogue.split(&step.inputs);
 
-    // Until the end, the old result stands for the product.
-    let earlier = convolution
-        .epilogue
-        .clone()
-        .unwrap_or_else(|| identity(result.ty));
+    // Until the end, the old result stands for what the step itself computes.
+    
     let mut earlier_inputs = vec![View {
-        ty: convolution.product,
+        ty: epilogue.source_type(),
         ..step.outputs[0].clone()
     }];
     earlier_inputs.extend_from_slice(earlier_operands);
     let mut builder = Builder::default();
     builder.load(&earlier_inputs[0]);
-    let value = builder.apply(&earlier, &earlier_inputs)[0];
+    let value = builder.apply(&epilogue.0, &earlier_inputs)[0];
     let results = builder.append(formula, &formula.outputs, |builder, input| {
         match input == index {
             true => value,
@@ -87,11 +92,7 @@ fn with_epilogue(step: &Step, map: &Step, index: usize) -> Option<Step> {
     if !formulas::is_modest(&formula, &operands) {
         return None;
     }
-    let mut convolution = convolution.clone();
-    convolution.epilogue = Some(formula);
-    let inputs = [factors, &operands[1..]].concat();
-    Some(Step {
-        name: step.name.clone(),
-        ..Step::new(Op::Convolve(convolution), inputs, vec![output])
-    })
+    *epilogue = Epilogue(formula);
+    let inputs = [own_inputs, &operands[1..]].concat();
+    Some(Step { inputs, outputs: vec![output], ..step })
 }

@@ -6,7 +6,7 @@
 use tremula_types::Formula;
 
 use super::formulas::{self, Builder};
-use crate::ir::{Correspondence, Editor, Op, Step, View, identity};
+use crate::ir::{Correspondence, Editor, Op, Reduction, Step, View, identity};
 
 /// A map that costs no more than this is computed again by each of a few readers, not stored.
 const CHEAP: usize = 2;
@@ -25,7 +25,8 @@ pub fn merge_chains(editor: &mut Editor) {
 }
 
 /// Merges what the epilogues left: maps into reductions, cheap maps into several readers, and a
-/// map whose result is still needed into a loop with one more output.
+/// map whose result is still needed into a loop with one more output. It comes before reductions
+/// get epilogues.
 pub fn merge_into_readers(editor: &mut Editor) {
     for at in (0..editor.len()).rev() {
         let readers = readers_of_value(editor, at);
@@ -146,7 +147,8 @@ fn inline(editor: &Editor, at: usize, reader: usize, keep_result: bool) -> Optio
 
     let copy;
     let consume: &Formula = match &consumer.op {
-        Op::Map(formula) | Op::Reduce(_, formula) => formula,
+        Op::Map(formula) => formula,
+Op::Reduce(reduction) => &reduction.producer,
         _ => {
             copy = identity(result.ty);
             &copy
@@ -172,8 +174,8 @@ fn inline(editor: &Editor, at: usize, reader: usize, keep_result: bool) -> Optio
     {
         return None;
     }
-    let op = match consumer.op {
-        Op::Reduce(op, _) => Op::Reduce(op, formula),
+    let op = match &consumer.op {
+        Op::Reduce(reduction) => Op::Reduce(Box::new(Reduction { producer: formula, ..*reduction.clone() })),
         _ => Op::Map(formula),
     };
     Some(Step {

@@ -3,30 +3,34 @@
 //! A convolution writes its channels last, and a loop writes in the order that it reads. So a
 //! network reorders its data only inside its first and last kernels.
 
-use rustc_hash::FxHashSet;
-
-use crate::ir::{Editor, Op, Shape, Step, View};
+use crate::ir::{BufferId, Editor, Op, Shape, Step, View};
 
 /// Fewer channels than this do not fill a vector, and are better left in planes.
 const MIN_CHANNELS: usize = 8;
 
 pub fn choose(editor: &mut Editor) {
-    let mut chosen = FxHashSet::default();
     for at in 0..editor.len() {
         for index in 0..editor.step(at).outputs.len() {
-            let step = editor.step(at);
-            let output = &step.outputs[index];
-            let buffer = editor.buffer(output.buffer);
-            if buffer.is_temporary()
-                && let Some(order) = preferred_order(step, output)
-                && chosen.insert(output.buffer)
-                && order != output.memory_order()
-                && let Some((from, to)) = reordering(output, buffer.len, &order)
+            let id = editor.step(at).outputs[index].buffer;
+            if editor.buffer(id).is_temporary()
+                && editor.writers(id).last() == Some(&at)
+                && let Some((from, to)) = better_layout(editor, id)
             {
-                editor.relocate(&editor.users(from.buffer), &from, &to);
+                editor.relocate(&editor.users(id), &from, &to);
             }
         }
     }
+}
+
+/// Of several writers, the one of the largest piece decides.
+fn better_layout(editor: &Editor, id: BufferId) -> Option<(View, View)> {
+    let wishes = editor.writers(id).iter().filter_map(|&writer| {
+        let step = editor.step(writer);
+        let output = step.outputs.iter().find(|output| output.buffer == id)?;
+        Some((output, preferred_order(step, output)?))
+    });
+    let (output, order) = wishes.max_by_key(|(output, _)| output.distinct())?;
+    (order != output.memory_order()).then(|| reordering(output, editor.buffer(id).len, &order))?
 }
 
 /// The axes of an output in the order that the step would like, innermost first.

@@ -29,7 +29,10 @@ pub fn run(module: &mut Module, machine: &Machine, optimise: bool) {
         fusion::merge_chains(editor);
         epilogues::fuse_all_maps(editor);
         fusion::merge_into_readers(editor);
+        epilogues::fuse_after_reductions(editor);
         copies::write_to_destinations(editor);
+        copies::join_neighbours(editor);
+        copies::read_from_sources(editor);
         layout::choose(editor);
     }
     module.steps.retain(|step| step.op != Op::Nothing);

@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tremula_graph::Result;
 use tremula_kernel::{Kernel, Machine, Operand, Routine};
-use tremula_types::{Formula, ReduceOp, Term};
+use tremula_types::{Formula, Term};
 
 pub use rows::MAX_STAGE_OPERANDS;
 
-use crate::ir::{Op, Problem, View, identity};
+use crate::ir::{Epilogue, Op, Problem, Reduction, View, identity};
 
 /// How often an input changes, which decides whether packing it ahead of the runs pays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -146,10 +146,9 @@ fn plan_single(problem: &Problem, changes: &[Change], machine: &Machine) -> Resu
             );
             Plan::new("map", routine, in_order).with_flops(output.count(), operations(formula))
         }
-        Op::Reduce(op, producer) => {
-            let routine = reduction(*op, producer, inputs, output).plan(machine);
-            Plan::new("reduce", routine, in_order)
-                .with_flops(output.count(), 1 + operations(producer))
+        Op::Reduce(reduction) => {
+            let routine = reduce(reduction, inputs, output).plan(machine);
+            Plan::new("reduce", routine, in_order).with_flops(output.count(), 1 + operations(&reduction.producer))
         }
         Op::Convolve(convolution) => products::plan(convolution, problem, changes, machine)?,
         Op::Random(draw) => {
@@ -184,28 +183,22 @@ fn plan_single(problem: &Problem, changes: &[Change], machine: &Machine) -> Resu
     })
 }
 
-fn reduction(
-    op: ReduceOp,
-    producer: &Formula,
-    inputs: &[View],
-    output: &View,
-) -> tremula_reduce::Reduction {
-    let is_reduced = |&(size, stride): &(usize, isize)| size > 1 && stride == 0;
-    let axes = output
-        .axes()
-        .enumerate()
-        .filter(|(_, axis)| is_reduced(axis));
-    let kept = output.axes().filter(|axis| !is_reduced(axis));
+fn epilogue(epilogue: &Epilogue, operands: Vec<Operand>) -> Option<tremula_kernel::Epilogue> {
+    (!epilogue.is_none()).then(|| tremula_kernel::Epilogue { formula: epilogue.0.clone(), operands })
+}
+
+fn reduce(reduction: &Reduction, inputs: &[View], output: &View) -> tremula_reduce::Reduction {
+    let is_reduced = |axis: &usize| output.shape[*axis] > 1 && output.strides[*axis] == 0;
+    let (axes, kept): (Vec<_>, Vec<_>) = (0..output.shape.len()).partition(is_reduced);
+    let over_results = |view: &View| Operand { ty: view.ty, strides: kept.iter().map(|&axis| view.strides[axis]).collect() };
+    let (inputs, after) = reduction.epilogue.split(inputs);
     tremula_reduce::Reduction {
-        op,
+        op: reduction.op,
         shape: output.shape.to_vec(),
-        axes: axes.map(|(axis, _)| axis).collect(),
+        axes,
         inputs: operands(inputs),
-        producer: (*producer != identity(inputs[0].ty)).then(|| producer.clone()),
-        epilogue: None,
-        output: Operand {
-            ty: output.ty,
-            strides: kept.map(|(_, stride)| stride).collect(),
-        },
+        producer: Some(reduction.producer.clone()).filter(|producer| *producer != identity(inputs[0].ty)),
+        epilogue: epilogue(&reduction.epilogue, after.iter().map(over_results).collect()),
+        output: over_results(output),
     }
 }
