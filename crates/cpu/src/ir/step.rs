@@ -73,7 +73,11 @@ impl Epilogue {
 
     /// A step's own inputs, and those of this epilogue.
     pub fn split<'a>(&self, inputs: &'a [View]) -> (&'a [View], &'a [View]) {
-        let loads = self.0.nodes.iter().filter(|node| matches!(node.term, Term::Input(_)));
+        let loads = self
+            .0
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.term, Term::Input(_)));
         inputs.split_at(inputs.len() + 1 - loads.count())
     }
 }

@@ -6,7 +6,9 @@ use tremula_types::{Formula, Window};
 
 use super::Lowering;
 use crate::host::Action;
-use crate::ir::{Buffer, Convolution, Draw, Epilogue, Op, Reduction, Sorting, Step, Storage, View, identity};
+use crate::ir::{
+    Buffer, Convolution, Draw, Epilogue, Op, Reduction, Sorting, Step, Storage, View, identity,
+};
 
 /// The 32-bit words of the device's random state.
 const RANDOM_STATE: usize = 4;
@@ -64,7 +66,11 @@ impl Lowering<'_> {
                 )?
             },
             G::Reduce(reduce) => {
-                let op = Op::Reduce(Box::new(Reduction { op: reduce.op, producer: identity(reduce.input.element_type()), epilogue: Epilogue::none(reduce.output.element_type()) }));
+                let op = Op::Reduce(Box::new(Reduction {
+                    op: reduce.op,
+                    producer: identity(reduce.input.element_type()),
+                    epilogue: Epilogue::none(reduce.output.element_type()),
+                }));
                 let mut step = self.step(op, [&reduce.input], [&reduce.output])?;
                 step.outputs[0].shape = reduce.input.shape().into();
                 reduce

@@ -74,22 +74,31 @@ pub fn join_neighbours(editor: &mut Editor) {
 }
 
 fn joined(first: &Step, second: &Step) -> Option<Step> {
-    if first.op != Op::Copy || second.op != Op::Copy || first.inputs[0].buffer == first.outputs[0].buffer {
+    if first.op != Op::Copy
+        || second.op != Op::Copy
+        || first.inputs[0].buffer == first.outputs[0].buffer
+    {
         return None;
     }
     let continues_along = |&axis: &usize| {
         first.views().zip(second.views()).all(|(first, second)| {
             let mut next = first.clone();
-            next.offset = first.offset.wrapping_add_signed(first.shape[axis] as isize * first.strides[axis]);
+            next.offset = first
+                .offset
+                .wrapping_add_signed(first.shape[axis] as isize * first.strides[axis]);
             second.shape.get(axis).is_some_and(|&size| {
                 next.shape[axis] = size;
                 next == *second
             })
         })
     };
-    let axis = first.outputs[0].memory_order().into_iter().find(continues_along)?;
+    let axis = first.outputs[0]
+        .memory_order()
+        .into_iter()
+        .find(continues_along)?;
     let mut step = first.clone();
-    step.views_mut().for_each(|view| view.shape[axis] += second.outputs[0].shape[axis]);
+    step.views_mut()
+        .for_each(|view| view.shape[axis] += second.outputs[0].shape[axis]);
     Some(step)
 }
 

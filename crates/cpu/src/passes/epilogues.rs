@@ -50,7 +50,9 @@ fn fuse(editor: &mut Editor, accepts: fn(&Op) -> bool, ready_only: bool) {
 
 /// A step followed by a map whose input `index` is its result.
 fn with_epilogue(step: &Step, map: &Step, index: usize) -> Option<Step> {
-    let Op::Map(formula) = &map.op else { return None };
+    let Op::Map(formula) = &map.op else {
+        return None;
+    };
     let (result, read, output) = (&step.outputs[0], &map.inputs[index], &map.outputs[0]);
     let reads = map
         .inputs
@@ -70,10 +72,10 @@ fn with_epilogue(step: &Step, map: &Step, index: usize) -> Option<Step> {
     let mut views = step.translate(step.inputs.len(), &Correspondence::new(read, &views)?)?;
     let output = views.pop()?;
     let epilogue = step.op.epilogue_mut()?;
-let (own_inputs, earlier_operands) = epilogue.split(&step.inputs);
+    let (own_inputs, earlier_operands) = epilogue.split(&step.inputs);
 
     // Until the end, the old result stands for what the step itself computes.
-    
+
     let mut earlier_inputs = vec![View {
         ty: epilogue.source_type(),
         ..step.outputs[0].clone()
@@ -94,5 +96,9 @@ let (own_inputs, earlier_operands) = epilogue.split(&step.inputs);
     }
     *epilogue = Epilogue(formula);
     let inputs = [own_inputs, &operands[1..]].concat();
-    Some(Step { inputs, outputs: vec![output], ..step })
+    Some(Step {
+        inputs,
+        outputs: vec![output],
+        ..step
+    })
 }

@@ -148,7 +148,7 @@ fn inline(editor: &Editor, at: usize, reader: usize, keep_result: bool) -> Optio
     let copy;
     let consume: &Formula = match &consumer.op {
         Op::Map(formula) => formula,
-Op::Reduce(reduction) => &reduction.producer,
+        Op::Reduce(reduction) => &reduction.producer,
         _ => {
             copy = identity(result.ty);
             &copy
@@ -175,7 +175,10 @@ Op::Reduce(reduction) => &reduction.producer,
         return None;
     }
     let op = match &consumer.op {
-        Op::Reduce(reduction) => Op::Reduce(Box::new(Reduction { producer: formula, ..*reduction.clone() })),
+        Op::Reduce(reduction) => Op::Reduce(Box::new(Reduction {
+            producer: formula,
+            ..*reduction.clone()
+        })),
         _ => Op::Map(formula),
     };
     Some(Step {

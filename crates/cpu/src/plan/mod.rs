@@ -148,9 +148,10 @@ fn plan_single(problem: &Problem, changes: &[Change], machine: &Machine) -> Resu
         }
         Op::Reduce(reduction) => {
             let routine = reduce(reduction, inputs, output).plan(machine);
-            Plan::new("reduce", routine, in_order).with_flops(output.count(), 1 + operations(&reduction.producer))
+            Plan::new("reduce", routine, in_order)
+                .with_flops(output.count(), 1 + operations(&reduction.producer))
         }
-        Op::Convolve(convolution) => products::plan(convolution, problem, changes, machine)?,
+        Op::Convolve(convolution) => products::plan(convolution, problem, changes, machine),
         Op::Random(draw) => {
             let (entropy, source) = match inputs.is_empty() {
                 true => (tremula_random::Entropy::State, [1, 0]),
@@ -184,21 +185,31 @@ fn plan_single(problem: &Problem, changes: &[Change], machine: &Machine) -> Resu
 }
 
 fn epilogue(epilogue: &Epilogue, operands: Vec<Operand>) -> Option<tremula_kernel::Epilogue> {
-    (!epilogue.is_none()).then(|| tremula_kernel::Epilogue { formula: epilogue.0.clone(), operands })
+    (!epilogue.is_none()).then(|| tremula_kernel::Epilogue {
+        formula: epilogue.0.clone(),
+        operands,
+    })
 }
 
 fn reduce(reduction: &Reduction, inputs: &[View], output: &View) -> tremula_reduce::Reduction {
     let is_reduced = |axis: &usize| output.shape[*axis] > 1 && output.strides[*axis] == 0;
     let (axes, kept): (Vec<_>, Vec<_>) = (0..output.shape.len()).partition(is_reduced);
-    let over_results = |view: &View| Operand { ty: view.ty, strides: kept.iter().map(|&axis| view.strides[axis]).collect() };
+    let over_results = |view: &View| Operand {
+        ty: view.ty,
+        strides: kept.iter().map(|&axis| view.strides[axis]).collect(),
+    };
     let (inputs, after) = reduction.epilogue.split(inputs);
     tremula_reduce::Reduction {
         op: reduction.op,
         shape: output.shape.to_vec(),
         axes,
         inputs: operands(inputs),
-        producer: Some(reduction.producer.clone()).filter(|producer| *producer != identity(inputs[0].ty)),
-        epilogue: epilogue(&reduction.epilogue, after.iter().map(over_results).collect()),
+        producer: Some(reduction.producer.clone())
+            .filter(|producer| *producer != identity(inputs[0].ty)),
+        epilogue: epilogue(
+            &reduction.epilogue,
+            after.iter().map(over_results).collect(),
+        ),
         output: over_results(output),
     }
 }

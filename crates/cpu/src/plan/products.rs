@@ -1,13 +1,84 @@
 //! Plans for convolutions and matmuls.
 
-use tremula_graph::{Error, Result};
+use tremula_graph::ElementType;
 use tremula_kernel::Machine;
+use tremula_matmul::{Matmul, Method};
 
-use super::{Change, Plan};
+use super::{Change, Plan, epilogue, operand, operands};
 use crate::ir::{Convolution, Problem};
 
-pub fn plan(_: &Convolution, _: &Problem, _: &[Change], _: &Machine) -> Result<Plan> {
-    Err(Error::unsupported(
-        "the convolution and matmul kernels are not connected yet",
-    ))
+pub fn plan(
+    convolution: &Convolution,
+    problem: &Problem,
+    changes: &[Change],
+    machine: &Machine,
+) -> Plan {
+    let (inputs, output) = (&problem.inputs, &problem.outputs[0]);
+    let factors = convolution.epilogue.split(inputs).0.len();
+    // A factor is packed together with its metadata.
+    let sources = |factor: usize| {
+        let metadata =
+            (inputs[factor].ty == ElementType::Quarter).then_some([2, factors - 1][factor]);
+        [factor].into_iter().chain(metadata)
+    };
+    let changes_at_most = |factor, most| sources(factor).all(|source| changes[source] <= most);
+    let epilogue = epilogue(&convolution.epilogue, operands(&inputs[factors..]));
+    let order = [0, 1, inputs.len()]
+        .into_iter()
+        .chain(factors..inputs.len())
+        .chain(2..factors);
+
+    let (plan, packed) = if convolution.windows.is_empty() {
+        let packed = [1, 0]
+            .into_iter()
+            .find(|&factor| changes_at_most(factor, Change::Seldom));
+        let batch = output.shape.len() - 2;
+        let matmul = Matmul {
+            batch: output.shape[..batch].to_vec(),
+            rows: output.shape[batch],
+            depth: inputs[0].shape[batch + 1],
+            columns: output.shape[batch + 1],
+            a: operand(&inputs[0]),
+            b: operand(&inputs[1]),
+            c: operand(output),
+            constant: [packed == Some(0), packed == Some(1)],
+            epilogue,
+            method: Method::named(convolution.method.name()),
+        };
+        let plan = Plan::new("matmul", tremula_matmul::plan(&matmul, machine), order);
+        (plan.with_flops(output.count(), 2 * matmul.depth), packed)
+    } else {
+        let (input, weights) = (&inputs[0], &inputs[1]);
+        let problem = tremula_conv::Convolution {
+            batch: input.shape[0],
+            groups: input.shape[1],
+            in_channels: input.shape[2],
+            out_channels: output.shape[2],
+            windows: convolution.windows.clone(),
+            input: operand(input),
+            weights: operand(weights),
+            output: operand(output),
+            epilogue,
+            constant_weights: changes_at_most(1, Change::BetweenRuns),
+            exact: !convolution.network_layer,
+            method: tremula_conv::Method::named(convolution.method.name()),
+        };
+        let plan = Plan::new("convolution", tremula_conv::plan(&problem, machine), order);
+        let plan = plan.with_flops(
+            output.count(),
+            2 * weights.shape[2..].iter().product::<usize>(),
+        );
+        (
+            Plan {
+                rereads_packed: true,
+                ..plan
+            },
+            problem.constant_weights.then_some(1),
+        )
+    };
+    let packed = packed.filter(|_| plan.routine.packed_bytes > 0);
+    Plan {
+        packed_from: packed.into_iter().flat_map(sources).collect(),
+        ..plan
+    }
 }
