@@ -14,7 +14,7 @@ use crate::{
     x86::{Code, Style},
 };
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 /// In shorter rows, too many of the cache lines are written in part.
 const LEAST_STREAMED_COLUMNS: usize = 512;
 
@@ -192,7 +192,7 @@ impl BlockKernel {
         columns: usize,
     ) {
         let ports = &plain.program().ports;
-        let first_result = plain.program().stores[0].0.operand as usize;
+        let first_result = plain.program().inputs();
         let (inputs, results) = operands.split_at(first_result);
         let in_place = inputs
             .iter()

@@ -5,6 +5,8 @@ use crate::{Along, BlockKernel, Rows, lane::Port};
 const ENTRIES: usize = 1 << 16;
 /// Cycles to look up one pass's elements.
 const LOOKUP_CYCLES: f64 = 9.0;
+/// Lookups that are made before any is stored, so that no load waits on a store.
+const BATCH: usize = 8;
 const PORT: Port = Port {
     size: 2,
     along: Along::Columns,
@@ -43,12 +45,18 @@ impl Table {
         for row in 0..rows {
             let [from, to] =
                 [0, 1].map(|operand| operands[operand].at(PORT, row, 0).first.cast::<u16>());
-            for column in 0..columns {
-                // SAFETY: the caller vouches for the row.
-                unsafe {
+            let look_up = |code: u16| results[usize::from(code)];
+            let whole = columns - columns % BATCH;
+            // SAFETY: the caller vouches for the row.
+            unsafe {
+                for column in (0..whole).step_by(BATCH) {
+                    let codes = from.add(column).cast::<[u16; BATCH]>().read();
                     to.add(column)
-                        .write(results[usize::from(from.add(column).read())])
-                };
+                        .cast::<[u16; BATCH]>()
+                        .write(codes.map(look_up));
+                }
+                (whole..columns)
+                    .for_each(|column| to.add(column).write(look_up(from.add(column).read())));
             }
         }
     }

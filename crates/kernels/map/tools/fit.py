@@ -37,9 +37,9 @@ def of_root(function: Function) -> Function:
     return lambda z: function(math.sqrt(z))
 
 
-def erf_as_tanh(x: float) -> float:
-    """The number whose hyperbolic tangent is erf(x)."""
-    return math.log1p(2 * math.erf(x) / math.erfc(x)) / 2
+def erf_exponent(n: float) -> float:
+    """P in erf(-n) = 1 - exp(n + n * P(n))."""
+    return (math.log1p(math.erf(n)) if n > -0.1 else math.log(math.erfc(-n))) / n - 1
 
 
 def gelu_exponent(u: float) -> float:
@@ -55,8 +55,7 @@ def main() -> None:
     fit("EXP2", lambda r: (2**r - 1) / r, lambda r: r / 2**r, (-0.5, 0.5), 6)
     fit("EXPM1", lambda r: (math.expm1(r) - r) / r**2, lambda r: r, (-half, half), 5)
     fit("COTH", of_root(lambda r: (r / math.tanh(r) - 1) / r**2), lambda z: z, (0, half**2 / 4), 2)
-    fit("ERF", of_root(lambda x: erf_as_tanh(x) / x - 1),
-        of_root(lambda x: x * math.erfc(x) * (1 + math.erf(x)) / math.erf(x)), (0, 16), 7)
+    fit("ERF", erf_exponent, lambda n: n * math.erfc(-n) / math.erf(n), (-4, 0), 8)
     fit("GELU", lambda u: gelu_exponent(u) / u, lambda u: u, (0, 1.57), 9)
     fit("LOG", lambda f: (math.log1p(f) - f) / f**2, lambda f: f * f / math.log1p(f), (-0.293, 0.4143), 8)
     fit("SIN", of_root(lambda r: (math.sin(r) - r) / r**3), of_root(lambda r: r**3 / math.sin(r)), (0, 2.6), 4)

@@ -8,7 +8,6 @@ use super::{Group, Op, Place, Port, Program, Step, StepId, Value, Width};
 use crate::interpreter;
 
 /// Shared by reference, so that [`Value`]s can be combined with operators.
-#[derive(Default)]
 pub(crate) struct Builder(RefCell<State>);
 
 #[derive(Default)]
@@ -20,6 +19,15 @@ struct State {
 }
 
 impl Builder {
+    /// A builder with room for about this many steps.
+    pub fn with_capacity(steps: usize) -> Self {
+        let mut state = State::default();
+        state.steps.reserve(steps);
+        state.known_steps.reserve(steps);
+        state.known_constants.reserve(16);
+        Self(RefCell::new(state))
+    }
+
     pub fn bits(&self, width: Width, bits: u64) -> Value<'_> {
         let id = self.0.borrow_mut().constant(Group::splat(width, bits));
         Value::new(self, id, width)
@@ -50,19 +58,10 @@ impl Builder {
             .map(|&(to, value)| (to, pinned(value.id)))
             .collect();
 
-        let mut live = vec![false; state.steps.len()];
-        stores.iter().for_each(|&(_, id)| live[id as usize] = true);
-        for (id, step) in state.steps.iter().enumerate().rev() {
-            if live[id] {
-                step.arguments()
-                    .iter()
-                    .for_each(|&id| live[id as usize] = true);
-            }
-        }
-
         let (mut steps, mut constants) = (Vec::new(), Vec::new());
-        let mut moved = vec![0; live.len()];
-        for (id, &step) in state.steps.iter().enumerate().filter(|&(id, _)| live[id]) {
+        let mut moved = vec![0; state.steps.len()];
+        for id in state.order(stores.iter().map(|&(_, id)| id)) {
+            let step = state.steps[id];
             moved[id] = steps.len() as StepId;
             steps.push(match step {
                 Step::Constant(index) => {
@@ -90,6 +89,34 @@ impl Builder {
 }
 
 impl State {
+    /// The steps that `results` need, each as late as it can be and the longest chain first, which
+    /// keeps few values live.
+    fn order(&self, results: impl DoubleEndedIterator<Item = StepId>) -> Vec<usize> {
+        let mut depths: Vec<u32> = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            let above = step.arguments().iter().map(|&id| depths[id as usize] + 1);
+            depths.push(above.max().unwrap_or(0));
+        }
+        let (mut order, mut placed) = (Vec::new(), vec![false; self.steps.len()]);
+        let mut pending: Vec<_> = results.rev().map(|id| id as usize).collect();
+        while let Some(&id) = pending.last() {
+            let arguments = self.steps[id].arguments().iter().map(|&id| id as usize);
+            match arguments
+                .filter(|&id| !placed[id])
+                .max_by_key(|&id| depths[id])
+            {
+                Some(deepest) => pending.push(deepest),
+                None => {
+                    pending.pop();
+                    if !std::mem::replace(&mut placed[id], true) {
+                        order.push(id);
+                    }
+                }
+            }
+        }
+        order
+    }
+
     fn intern(&mut self, step: Step) -> StepId {
         *self.known_steps.entry(step).or_insert_with(|| {
             self.steps.push(step);
@@ -154,6 +181,11 @@ impl State {
             (Select, _) if zero(c) => Some(b),
             (Select, _) if zero(b) => Some(self.apply(And, [a, c, a])),
             (Select, _) if zero(a) => Some(self.apply(AndNot, [c, b, c])),
+            (ShiftRight(Width::Word), Step::Apply(And, [unmasked, mask, _]))
+                if is(b, Width::Word, 16) && is(mask, Width::Word, !0xffff) =>
+            {
+                Some(self.apply(op, [unmasked, b, unmasked]))
+            }
             (FloatToHalf, Step::Apply(HalfToFloat, [half, ..])) => Some(half),
             _ => None,
         }

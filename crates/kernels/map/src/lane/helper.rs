@@ -15,18 +15,11 @@ pub(crate) enum Helper {
     FloatTan,
     FloatRem,
     Cbrt,
-    Exp,
-    Exp2,
-    Expm1,
-    Log,
-    Log1p,
     Sin,
     Cos,
     Tan,
     Asin,
-    Tanh,
     Erf,
-    Sigmoid,
     Gelu,
     Rem,
     Pow,
@@ -49,18 +42,11 @@ impl Helper {
             Self::FloatTan => floats(libm::tan),
             Self::FloatRem => zip(a, b, libm::fmodf),
             Self::Cbrt => doubles(libm::cbrt),
-            Self::Exp => doubles(libm::exp),
-            Self::Exp2 => doubles(libm::exp2),
-            Self::Expm1 => doubles(libm::expm1),
-            Self::Log => doubles(libm::log),
-            Self::Log1p => doubles(libm::log1p),
             Self::Sin => doubles(libm::sin),
             Self::Cos => doubles(libm::cos),
             Self::Tan => doubles(libm::tan),
             Self::Asin => doubles(libm::asin),
-            Self::Tanh => doubles(libm::tanh),
             Self::Erf => doubles(libm::erf),
-            Self::Sigmoid => doubles(sigmoid),
             Self::Gelu => doubles(gelu),
             Self::Rem => zip(a, b, libm::fmod),
             Self::Pow => zip(a, b, libm::pow),
@@ -96,11 +82,6 @@ pub(crate) fn power<T: Copy>(one: T, mut base: T, mut exponent: u64, mul: impl F
         exponent >>= 1;
     }
     product
-}
-
-fn sigmoid(x: f64) -> f64 {
-    let small = libm::exp(-x.abs());
-    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
 }
 
 fn gelu(x: f64) -> f64 {

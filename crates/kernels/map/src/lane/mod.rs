@@ -46,11 +46,12 @@ pub(crate) enum Width {
 }
 
 impl Width {
+    pub fn pick<T>(self, word: T, long: T) -> T {
+        if self == Self::Word { word } else { long }
+    }
+
     pub fn bits(self) -> i64 {
-        match self {
-            Self::Word => 32,
-            Self::Long => 64,
-        }
+        self.pick(32, 64)
     }
 }
 
@@ -271,16 +272,11 @@ impl Program {
         last
     }
 
-    /// For each step, whether its value changes along a row.
-    pub fn varying(&self) -> Vec<bool> {
-        let mut varying = Vec::with_capacity(self.steps.len());
-        for step in &self.steps {
-            varying.push(match step {
-                Step::Load(place) => self.port(*place).along == Along::Columns,
-                _ => step.arguments().iter().any(|&id| varying[id as usize]),
-            });
-        }
-        varying
+    /// How many of the ports are inputs.
+    pub fn inputs(&self) -> usize {
+        self.stores
+            .first()
+            .map_or(self.ports.len(), |(place, _)| place.operand as usize)
     }
 
     pub fn port(&self, place: Place) -> Port {

@@ -71,7 +71,7 @@ fn width_of(ty: ElementType) -> Width {
 
 /// The program for a formula whose inputs lie as `inputs` says, and its constants.
 pub(crate) fn lower(formula: &Formula, inputs: &[Along]) -> (Program, Vec<Group>) {
-    let builder = Builder::default();
+    let builder = Builder::with_capacity(24 + 2 * formula.nodes.len());
     let mut ports: Vec<_> = inputs
         .iter()
         .map(|&along| Port { size: 1, along })

@@ -2,11 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use super::{
-    FRACTION_BITS,
-    exponential::{clamp_exponent, exp2_of_sum},
-};
-use crate::lane::{Op, Rounding, Value};
+use super::{exponential::exp2_of_sum, fraction_bits, shifter};
+use crate::lane::{Op, Rounding, Value, Width};
 
 const LOG: [f64; 8] = [
     -0.4999999,
@@ -19,25 +16,39 @@ const LOG: [f64; 8] = [
     0.087425716,
 ];
 
-/// The exponent, and the significand between `sqrt(1/2)` and `sqrt(2)`, of a normal float's bits.
+/// The exponent, and the significand between `sqrt(1/2)` and `sqrt(2)`, of a normal number's bits.
 fn decompose(bits: Value<'_>) -> (Value<'_>, Value<'_>) {
-    let offset = bits.int_sub(FRAC_1_SQRT_2);
-    let exponent = offset.shift_signed(FRACTION_BITS).unary(Op::IntToFloat);
+    let (offset, fraction_bits) = (bits.int_sub(FRAC_1_SQRT_2), fraction_bits(bits.width));
+    let exponent = offset.shift_signed(fraction_bits);
+    let exponent = match bits.width {
+        Width::Word => exponent.unary(Op::IntToFloat),
+        Width::Long => exponent.int_add(shifter(Width::Long)) - shifter(Width::Long),
+    };
     (
         exponent,
-        (offset & ((1 << FRACTION_BITS) - 1)).int_add(FRAC_1_SQRT_2),
+        (offset & ((1 << fraction_bits) - 1)).int_add(FRAC_1_SQRT_2),
     )
 }
 
-/// The bits that a positive float would have if exponents went on below the normal range.
+/// The bits that a positive number would have if exponents went on below the normal range.
 fn normalised(x: Value<'_>) -> Value<'_> {
-    let raised = (x * 2f64.powi(24)).int_sub(24 << FRACTION_BITS);
-    x.less(f64::from(f32::MIN_POSITIVE)).select(raised, x)
+    let raised = (x * 2f64.powi(64)).int_sub(64 << fraction_bits(x.width));
+    x.less(x.width.pick(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE))
+        .select(raised, x)
 }
 
 /// `log(2^exponent * (1 + f))`.
 fn log_of_parts<'a>(exponent: Value<'a>, f: Value<'a>) -> Value<'a> {
-    exponent.mul_add(LN_2, (f * f).mul_add(f.polynomial(&LOG), f))
+    let near_one = match f.width {
+        Width::Word => (f * f).mul_add(f.polynomial(&LOG), f),
+        Width::Long => {
+            // This is 2 atanh(s), with its first term, 2s, written as f - sf.
+            let s = f / (f + 2.0);
+            let series: [f64; 10] = std::array::from_fn(|n| 2.0 / (2 * n + 3) as f64);
+            s.mul_add((s * s).mul_add((s * s).polynomial(&series), -f), f)
+        }
+    };
+    exponent.mul_add(LN_2, near_one)
 }
 
 /// `logarithm` where `x` is positive and finite; elsewhere, what a logarithm of `x` must be.
@@ -61,7 +72,7 @@ pub(crate) fn log1p(x: Value<'_>) -> Value<'_> {
     with_special_cases(sum, log_of_parts(exponent, significand - 1.0) + lost) | x.equal(0.0) & x
 }
 
-/// Within 1 ULP.
+/// Of floats only. Within 1 ULP.
 pub(crate) fn cbrt(x: Value<'_>) -> Value<'_> {
     let a = x.abs();
     // Cubes of estimates must neither overflow nor lose bits, so the ends move to the middle.
@@ -80,7 +91,7 @@ pub(crate) fn cbrt(x: Value<'_>) -> Value<'_> {
     (a.greater(0.0) & a.less(f64::INFINITY)).select(root | x.sign(), x)
 }
 
-/// Within 2 ULP, with the special cases of C.
+/// Of floats only. Within 2 ULP, with the special cases of C.
 ///
 /// Common exponents are picked out lane by lane. When the exponent is a constant the choice folds
 /// away, and the result is still the one that a tensor of such exponents would give.
@@ -110,7 +121,8 @@ fn general_pow<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
     let series = [1.0, 3.0, 5.0, 7.0, 9.0, 11.0].map(|odd| 2.0 * LOG2_E / odd);
     let product = [0, 1].map(|part| {
         let s = (significand[part] - 1.0) / (significand[part] + 1.0);
-        clamp_exponent(s.mul_add((s * s).polynomial(&series), exponent[part]) * y_parts[part])
+        let logarithm = s.mul_add((s * s).polynomial(&series), exponent[part]);
+        (logarithm * y_parts[part]).at_least(-152.0).at_most(129.0)
     });
     let whole = product.map(|part| part.round(Rounding::Nearest));
     let fraction = [0, 1].map(|part| product[part] - whole[part]);

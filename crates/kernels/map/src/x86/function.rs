@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     Along,
+    block::CACHE_LINE,
     lane::{LANES, Place, Program, Step, StepId},
 };
 
 /// Registers that are never pinned: what one operation may need, and a little room.
 const UNPINNED: usize = 5;
+const PREFETCH_BYTES: usize = 512;
 /// Set words and then clear ones, so that a window on it masks a partial pass.
 static TAIL_MASKS: [[i32; 16]; 2] = [[-1; 16], [0; 16]];
 
@@ -39,10 +41,7 @@ pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
     function.frame.assembler.bind(next_row);
     function.row_values();
     emit!(function.frame.assembler, Xor_r64_rm64, COLUMN, COLUMN);
-    let smaller = [4, 2, 1]
-        .into_iter()
-        .filter(|&passes| passes < style.unroll);
-    for passes in [style.unroll].into_iter().chain(smaller) {
+    for passes in (0..=style.unroll.ilog2()).rev().map(|level| 1 << level) {
         function.whole_passes(passes);
         emit!(function.frame.assembler, Cmp_r64_rm64, COLUMN, COLUMNS);
         function.frame.assembler.branch(Code::Je_rel32_64, row_end);
@@ -69,7 +68,7 @@ struct Function<'a> {
 
 impl<'a> Function<'a> {
     fn new(program: &'a Program, style: Style) -> Self {
-        let (mut frame, varying) = (Frame::new(&program.ports), program.varying());
+        let (mut frame, varying) = (Frame::new(&program.ports), varying(program));
         let mut uses = vec![0; program.steps.len()];
         let looped = program
             .steps
@@ -180,6 +179,9 @@ impl<'a> Function<'a> {
         if repeats {
             assembler.bind(again);
         }
+        if repeats && self.style.streams {
+            self.prefetch_inputs(passes);
+        }
         let program = self.program;
         self.emit_passes(passes, self.style.streams, |place, pass| {
             let port = program.port(place);
@@ -197,6 +199,22 @@ impl<'a> Function<'a> {
             assembler.branch(Code::Jle_rel32_64, again);
         }
         assembler.bind(done);
+    }
+
+    /// Asks early for inputs that come from memory. A prefetch past an operand's end is harmless.
+    fn prefetch_inputs(&mut self, passes: usize) {
+        let inputs = &self.program.ports[..self.program.inputs()];
+        for (operand, port) in inputs.iter().enumerate() {
+            for line in (0..passes * LANES * port.column_stride()).step_by(CACHE_LINE) {
+                let ahead = Address {
+                    base: Base::Pass(operand),
+                    offset: PREFETCH_BYTES + line,
+                    bytes: CACHE_LINE,
+                };
+                let ahead = self.frame.operand(ahead);
+                emit!(self.frame.assembler, Prefetcht0_m8, ahead);
+            }
+        }
     }
 
     /// Emits each step for every pass before the next step.
@@ -387,6 +405,18 @@ impl<'a> Function<'a> {
         }
         emit!(self.frame.assembler, Sub_r64_rm64, COLUMN, LIMIT);
     }
+}
+
+/// For each step, whether its value changes along a row.
+fn varying(program: &Program) -> Vec<bool> {
+    let mut varying = Vec::with_capacity(program.steps.len());
+    for step in &program.steps {
+        varying.push(match step {
+            Step::Load(place) => program.port(*place).along == Along::Columns,
+            _ => step.arguments().iter().any(|&id| varying[id as usize]),
+        });
+    }
+    varying
 }
 
 /// The most computed values that one pass holds at a time.

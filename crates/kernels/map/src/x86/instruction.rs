@@ -45,10 +45,6 @@ pub(super) fn memory_argument(op: Op) -> Option<usize> {
     }
 }
 
-fn by_width(width: Width, word: Code, long: Code) -> Code {
-    if width == Width::Word { word } else { long }
-}
-
 /// Emits `result = op(arguments)`, where `source` stands for the [`memory_argument`], or else for
 /// the only one.
 pub(super) fn apply(
@@ -62,14 +58,10 @@ pub(super) fn apply(
     match op {
         Op::Copy => emit_with!(assembler, VEX_Vmovups_ymm_ymmm256, result; [source]),
         Op::Sqrt(width) => {
-            emit_with!(assembler, by_width(width, VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256), result; [source]);
+            emit_with!(assembler, width.pick(VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256), result; [source]);
         }
         Op::Round(width, rounding) => {
-            let code = by_width(
-                width,
-                VEX_Vroundps_ymm_ymmm256_imm8,
-                VEX_Vroundpd_ymm_ymmm256_imm8,
-            );
+            let code = width.pick(VEX_Vroundps_ymm_ymmm256_imm8, VEX_Vroundpd_ymm_ymmm256_imm8);
             let mode = match rounding {
                 Rounding::Nearest => 8,
                 Rounding::Down => 9,
@@ -79,8 +71,7 @@ pub(super) fn apply(
             emit_with!(assembler, code, result; [source], mode);
         }
         Op::Compare(width, relation) => {
-            let code = by_width(
-                width,
+            let code = width.pick(
                 VEX_Vcmpps_ymm_ymm_ymmm256_imm8,
                 VEX_Vcmppd_ymm_ymm_ymmm256_imm8,
             );
@@ -161,72 +152,32 @@ pub(super) fn apply(
 
 fn plain_binary(op: Op) -> Code {
     match op {
-        Op::Add(width) => by_width(
-            width,
-            VEX_Vaddps_ymm_ymm_ymmm256,
-            VEX_Vaddpd_ymm_ymm_ymmm256,
-        ),
-        Op::Sub(width) => by_width(
-            width,
-            VEX_Vsubps_ymm_ymm_ymmm256,
-            VEX_Vsubpd_ymm_ymm_ymmm256,
-        ),
-        Op::Mul(width) => by_width(
-            width,
-            VEX_Vmulps_ymm_ymm_ymmm256,
-            VEX_Vmulpd_ymm_ymm_ymmm256,
-        ),
-        Op::Div(width) => by_width(
-            width,
-            VEX_Vdivps_ymm_ymm_ymmm256,
-            VEX_Vdivpd_ymm_ymm_ymmm256,
-        ),
-        Op::Min(width) => by_width(
-            width,
-            VEX_Vminps_ymm_ymm_ymmm256,
-            VEX_Vminpd_ymm_ymm_ymmm256,
-        ),
-        Op::Max(width) => by_width(
-            width,
-            VEX_Vmaxps_ymm_ymm_ymmm256,
-            VEX_Vmaxpd_ymm_ymm_ymmm256,
-        ),
-        Op::IntAdd(width) => by_width(
-            width,
-            VEX_Vpaddd_ymm_ymm_ymmm256,
-            VEX_Vpaddq_ymm_ymm_ymmm256,
-        ),
-        Op::IntSub(width) => by_width(
-            width,
-            VEX_Vpsubd_ymm_ymm_ymmm256,
-            VEX_Vpsubq_ymm_ymm_ymmm256,
-        ),
+        Op::Add(width) => width.pick(VEX_Vaddps_ymm_ymm_ymmm256, VEX_Vaddpd_ymm_ymm_ymmm256),
+        Op::Sub(width) => width.pick(VEX_Vsubps_ymm_ymm_ymmm256, VEX_Vsubpd_ymm_ymm_ymmm256),
+        Op::Mul(width) => width.pick(VEX_Vmulps_ymm_ymm_ymmm256, VEX_Vmulpd_ymm_ymm_ymmm256),
+        Op::Div(width) => width.pick(VEX_Vdivps_ymm_ymm_ymmm256, VEX_Vdivpd_ymm_ymm_ymmm256),
+        Op::Min(width) => width.pick(VEX_Vminps_ymm_ymm_ymmm256, VEX_Vminpd_ymm_ymm_ymmm256),
+        Op::Max(width) => width.pick(VEX_Vmaxps_ymm_ymm_ymmm256, VEX_Vmaxpd_ymm_ymm_ymmm256),
+        Op::IntAdd(width) => width.pick(VEX_Vpaddd_ymm_ymm_ymmm256, VEX_Vpaddq_ymm_ymm_ymmm256),
+        Op::IntSub(width) => width.pick(VEX_Vpsubd_ymm_ymm_ymmm256, VEX_Vpsubq_ymm_ymm_ymmm256),
         Op::IntMul => VEX_Vpmulld_ymm_ymm_ymmm256,
         Op::LongMul => VEX_Vpmuludq_ymm_ymm_ymmm256,
         Op::IntMin { signed: true } => VEX_Vpminsd_ymm_ymm_ymmm256,
         Op::IntMin { signed: false } => VEX_Vpminud_ymm_ymm_ymmm256,
         Op::IntMax { signed: true } => VEX_Vpmaxsd_ymm_ymm_ymmm256,
         Op::IntMax { signed: false } => VEX_Vpmaxud_ymm_ymm_ymmm256,
-        Op::IntEqual(width) => by_width(
-            width,
-            VEX_Vpcmpeqd_ymm_ymm_ymmm256,
-            VEX_Vpcmpeqq_ymm_ymm_ymmm256,
-        ),
-        Op::IntGreater(width) => by_width(
-            width,
-            VEX_Vpcmpgtd_ymm_ymm_ymmm256,
-            VEX_Vpcmpgtq_ymm_ymm_ymmm256,
-        ),
-        Op::ShiftLeft(width) => by_width(
-            width,
-            VEX_Vpsllvd_ymm_ymm_ymmm256,
-            VEX_Vpsllvq_ymm_ymm_ymmm256,
-        ),
-        Op::ShiftRight(width) => by_width(
-            width,
-            VEX_Vpsrlvd_ymm_ymm_ymmm256,
-            VEX_Vpsrlvq_ymm_ymm_ymmm256,
-        ),
+        Op::IntEqual(width) => {
+            width.pick(VEX_Vpcmpeqd_ymm_ymm_ymmm256, VEX_Vpcmpeqq_ymm_ymm_ymmm256)
+        }
+        Op::IntGreater(width) => {
+            width.pick(VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256)
+        }
+        Op::ShiftLeft(width) => {
+            width.pick(VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256)
+        }
+        Op::ShiftRight(width) => {
+            width.pick(VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256)
+        }
         Op::ShiftRightSigned => VEX_Vpsravd_ymm_ymm_ymmm256,
         Op::And => VEX_Vandps_ymm_ymm_ymmm256,
         Op::AndNot => VEX_Vandnps_ymm_ymm_ymmm256,
@@ -268,7 +219,7 @@ pub(super) fn mul_add(
             VEX_Vfmadd231pd_ymm_ymm_ymmm256,
         ),
     };
-    emit_with!(assembler, by_width(width, word, long), result, other; [source]);
+    emit_with!(assembler, width.pick(word, long), result, other; [source]);
 }
 
 /// Fills the start of a register with 1 to 32 bytes, a power of two.

@@ -20,6 +20,8 @@ use crate::{
 const MOST_STEPS: usize = 4096;
 /// Instructions in an unrolled loop: well within the cache of decoded ones.
 const UNROLLED_STEPS: usize = 640;
+/// More interleaved passes run out of registers, and a spill costs as much as several operations.
+const MOST_PASSES: usize = 4;
 /// Functions that the cache keeps although no kernel uses them.
 const MOST_IDLE: usize = 1024;
 
@@ -34,16 +36,9 @@ pub(crate) struct Style {
 
 impl Style {
     pub fn new(program: &Program, columns: usize, streams: bool) -> Self {
-        let wanted = if program.cycles() < 3.0 { 4 } else { 8 };
-        let most = (UNROLLED_STEPS / program.steps.len().max(1))
-            .min(columns / LANES)
-            .max(1);
+        let most = (UNROLLED_STEPS / program.steps.len().max(1)).min(columns / LANES);
         Self {
-            unroll: if most < wanted {
-                1 << most.ilog2()
-            } else {
-                wanted
-            },
+            unroll: 1 << most.clamp(1, MOST_PASSES).ilog2(),
             streams,
         }
     }
