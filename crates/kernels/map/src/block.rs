@@ -59,7 +59,7 @@ impl Rows {
 /// What is known ahead about the work that a kernel will get.
 #[derive(Clone, Copy)]
 pub(crate) struct Workload {
-    /// The most columns in a call.
+    /// The columns in a usual call. Any other number works too.
     pub columns: usize,
     /// The elements in all the calls of a run.
     pub elements: usize,
@@ -68,8 +68,9 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
+    /// Cache-sized blocks, as an epilogue gets.
     pub const UNKNOWN: Self = Self {
-        columns: usize::MAX,
+        columns: 256,
         elements: 0,
         streams: false,
     };

@@ -76,7 +76,10 @@ pub fn map(
 
     let arithmetic =
         block.kernel().program().cycles() * BYTES_PER_CYCLE * (elements / LANES) as f64;
-    let tasks = nest::task_count(elements, bytes.max(arithmetic as usize), machine);
+    let tasks = match machine.threads {
+        1 => 1,
+        _ => nest::task_count(elements, bytes.max(arithmetic as usize), machine),
+    };
     let transposes = layouts.iter().any(|layout| layout.is_transposed());
     let [rows, columns] = cut([rows, columns], nest::volume(&axes), tasks, transposes);
     let mut tiles = nest::tiles(&axes, &[&rows, &columns]);
@@ -84,6 +87,17 @@ pub fn map(
     tiles.sort_by_key(|axis| Reverse(axis.strides[inputs.len()]));
 
     let description = format!("map of {elements} elements by {block}");
+    if tiles.is_empty() && origins.iter().all(|&origin| origin == 0) {
+        let (rows, columns) = (rows.block, columns.block);
+        return Routine::single(
+            OneBlock {
+                block,
+                rows,
+                columns,
+            },
+            description,
+        );
+    }
     let pieces = nest::volume(&tiles);
     origins.extend([0, 0]);
     let kernel = Blocks {
@@ -165,6 +179,35 @@ fn cut([rows, columns]: [Axis; 2], count: usize, tasks: usize, transposes: bool)
     };
     let column_limit = columns.size.div_ceil(parts).max(2 * COLUMN_GRAIN);
     [rows, Blocked::new(columns, column_limit, COLUMN_GRAIN)]
+}
+
+/// A map with no loops around its block. For a tiny one, they would be most of the time.
+struct OneBlock {
+    block: StridedBlock,
+    rows: usize,
+    columns: usize,
+}
+
+impl Kernel for OneBlock {
+    fn tasks(&self) -> usize {
+        1
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.block.scratch_bytes()
+    }
+
+    fn listing(&self) -> Option<String> {
+        self.block.kernel().listing()
+    }
+
+    unsafe fn run(&self, _: usize, buffers: &Buffers, scratch: *mut u8) {
+        // SAFETY: the block is the whole of the planned operands.
+        unsafe {
+            self.block
+                .run(buffers.operands, self.rows, self.columns, scratch)
+        }
+    }
 }
 
 struct Blocks {

@@ -5,7 +5,7 @@ use std::{fmt, slice};
 
 use tremula_kernel::Machine;
 use tremula_moves::BlockCopy;
-use tremula_types::Formula;
+use tremula_types::{Formula, Term};
 
 use crate::{
     Along, BlockKernel, Rows,
@@ -97,7 +97,7 @@ impl StridedBlock {
     ) -> Self {
         let mut sizes = vec![0; inputs.len()];
         for node in &formula.nodes {
-            if let tremula_types::Term::Input(index) = node.term {
+            if let Term::Input(index) = node.term {
                 sizes[index] = node.ty.size();
             }
         }
@@ -242,6 +242,10 @@ impl StridedBlock {
     /// [`Self::scratch_bytes`].
     pub unsafe fn run(&self, pointers: &[*mut u8], rows: usize, columns: usize, scratch: *mut u8) {
         let [height, width] = self.tile;
+        if (1..=height).contains(&rows) && (1..=width).contains(&columns) {
+            // SAFETY: the block is one tile.
+            return unsafe { self.run_tile(pointers, [0, 0], [rows, columns], scratch) };
+        }
         let mut column = 0;
         while column < columns {
             let (mut row, tile_columns) = (0, width.min(columns - column));
@@ -257,6 +261,8 @@ impl StridedBlock {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::run`], for a part of the block that is no larger than a tile.
     #[inline(always)]
     unsafe fn run_tile(
         &self,

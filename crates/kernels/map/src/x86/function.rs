@@ -41,8 +41,10 @@ pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
     function.frame.assembler.bind(next_row);
     function.row_values();
     emit!(function.frame.assembler, Xor_r64_rm64, COLUMN, COLUMN);
-    for passes in (0..=style.unroll.ilog2()).rev().map(|level| 1 << level) {
-        function.whole_passes(passes);
+    let mut most_left = usize::MAX;
+    for &passes in style.loops {
+        function.whole_passes(passes, most_left >= 2 * passes);
+        most_left = passes - 1;
         emit!(function.frame.assembler, Cmp_r64_rm64, COLUMN, COLUMNS);
         function.frame.assembler.branch(Code::Je_rel32_64, row_end);
     }
@@ -92,7 +94,7 @@ impl<'a> Function<'a> {
         };
         let mut steady: Vec<_> = program.steps.iter().enumerate().map(home).collect();
 
-        let needed = (most_live(program, &varying) * style.unroll + 1).max(UNPINNED);
+        let needed = (most_live(program, &varying) * style.loops[0] + 1).max(UNPINNED);
         let mut candidates: Vec<_> = (0..uses.len())
             .filter(|&id| !varying[id] && uses[id] > 0)
             .collect();
@@ -162,8 +164,8 @@ impl<'a> Function<'a> {
         self.load_pinned(|step| matches!(step, Step::Apply(..)));
     }
 
-    /// Runs this many passes at a time for as long as they fit in the row.
-    fn whole_passes(&mut self, passes: usize) {
+    /// Runs this many passes at a time, if they fit in the row; with `repeats`, while they do.
+    fn whole_passes(&mut self, passes: usize, repeats: bool) {
         let columns = (passes * LANES) as i32;
         let assembler = &mut self.frame.assembler;
         let [again, done] = ["passes", "passes_end"].map(|name| assembler.label(name));
@@ -175,11 +177,10 @@ impl<'a> Function<'a> {
         );
         emit!(assembler, Cmp_r64_rm64, COLUMN, LIMIT);
         assembler.branch(Code::Jg_rel32_64, done);
-        let repeats = passes == self.style.unroll;
         if repeats {
             assembler.bind(again);
         }
-        if repeats && self.style.streams {
+        if self.style.streams && passes == self.style.loops[0] {
             self.prefetch_inputs(passes);
         }
         let program = self.program;
@@ -217,7 +218,8 @@ impl<'a> Function<'a> {
         }
     }
 
-    /// Emits each step for every pass before the next step.
+    /// Emits passes side by side. Many are staggered a little, so that they do not all want the
+    /// same execution unit, or the most registers, at once.
     fn emit_passes(
         &mut self,
         passes: usize,
@@ -231,32 +233,39 @@ impl<'a> Function<'a> {
         let mut values = self.steady.clone();
         values.resize(passes * steps.len(), Held::default());
         let mut actions = Vec::with_capacity(values.len());
-        for (index, step) in (0..)
-            .zip(steps)
-            .filter(|&(index, _)| self.varying[index as usize])
-        {
-            for pass in 0..passes {
-                match *step {
-                    Step::Constant(_) => {}
-                    Step::Load(place) => values[id(index, pass)] = Held::at(locate(place, pass)),
-                    Step::Apply(op, arguments) => {
+        let order: Vec<_> = (0..steps.len() as StepId)
+            .filter(|&index| self.varying[index as usize])
+            .collect();
+        let lag = if passes > 4 { order.len() / 14 } else { 0 };
+        for time in 0..=order.len() + lag * (passes - 1) {
+            for pass in (0..passes).filter(|pass| time >= pass * lag) {
+                let position = time - pass * lag;
+                match order
+                    .get(position)
+                    .map(|&index| (id(index, pass), steps[index as usize]))
+                {
+                    Some((result, Step::Load(place))) => {
+                        values[result] = Held::at(locate(place, pass))
+                    }
+                    Some((result, Step::Apply(op, arguments))) => {
                         let arguments = arguments.map(|argument| id(argument, pass));
                         actions.push(Action::Apply {
                             op,
                             arguments,
-                            result: id(index, pass),
+                            result,
                         });
                     }
+                    None if position == order.len() => {
+                        let store = |&(place, value)| Action::Store {
+                            value: id(value, pass),
+                            to: locate(place, pass),
+                            streams,
+                        };
+                        actions.extend(self.program.stores.iter().map(store));
+                    }
+                    _ => {}
                 }
             }
-        }
-        for pass in 0..passes {
-            let store = |&(place, value)| Action::Store {
-                value: id(value, pass),
-                to: locate(place, pass),
-                streams,
-            };
-            actions.extend(self.program.stores.iter().map(store));
         }
         emit_run(&mut self.frame, values, &actions);
     }

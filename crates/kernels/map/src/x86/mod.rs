@@ -16,20 +16,21 @@ use crate::{
     lane::{Group, LANES, Program},
 };
 
-/// A longer loop would be run from the second-level cache, more slowly than the interpreter runs.
+/// Longer programs are interpreted, which keeps the time to plan them small.
 const MOST_STEPS: usize = 4096;
 /// Instructions in an unrolled loop: well within the cache of decoded ones.
 const UNROLLED_STEPS: usize = 640;
-/// More interleaved passes run out of registers, and a spill costs as much as several operations.
-const MOST_PASSES: usize = 4;
+/// In rows this long, what the main loop leaves over takes little of the time.
+const LONG_ROW: usize = 768;
 /// Functions that the cache keeps although no kernel uses them.
 const MOST_IDLE: usize = 1024;
 
 /// The choices that a function is generated with.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Style {
-    /// Passes that the main loop interleaves, so that each hides the others' latency.
-    unroll: usize,
+    /// How many passes each loop interleaves, so that they hide each other's latency. More than
+    /// six lose more to spills than they gain.
+    loops: &'static [usize],
     /// Whether results, which must then be aligned, are stored past the cache.
     streams: bool,
 }
@@ -37,10 +38,13 @@ pub(crate) struct Style {
 impl Style {
     pub fn new(program: &Program, columns: usize, streams: bool) -> Self {
         let most = (UNROLLED_STEPS / program.steps.len().max(1)).min(columns / LANES);
-        Self {
-            unroll: 1 << most.clamp(1, MOST_PASSES).ilog2(),
-            streams,
-        }
+        let loops: &[usize] = match most {
+            6.. if columns >= LONG_ROW => &[6, 1],
+            4.. => &[4, 2, 1],
+            2.. => &[2, 1],
+            _ => &[1],
+        };
+        Self { loops, streams }
     }
 }
 

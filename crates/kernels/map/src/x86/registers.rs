@@ -3,10 +3,9 @@
 //! When none is free, the value whose next use is furthest away leaves (Belady's rule). A value
 //! in memory is read from there by the instruction that needs it, wherever the encoding allows.
 
-use iced_x86::{Code, Register};
+use iced_x86::Register;
 
 use super::{
-    assembler::emit,
     frame::{Address, Frame},
     instruction::{self, Fused, Source},
 };
@@ -14,6 +13,8 @@ use crate::lane::{Op, Width};
 
 pub(super) const REGISTERS: usize = 16;
 const NEVER: usize = usize::MAX;
+/// A value that is used again within this many actions is worth a spare register.
+const SOON: usize = 16;
 
 /// A value of the run, as an index into its list of [`Held`].
 pub(super) type Id = usize;
@@ -156,7 +157,7 @@ impl Allocator<'_, '_> {
         });
         // A spill for the result must not take the slot that this instruction is about to read.
         self.release_registers(&arguments[..op.arity()]);
-        let target = self.take_register(result);
+        let target = ymm(self.take_register(result));
         match op {
             Op::Call(helper) => self.frame.call(helper, target, registers, None),
             Op::CallWhere(helper) => self
@@ -212,11 +213,11 @@ impl Allocator<'_, '_> {
         instruction::apply(
             &mut self.frame.assembler,
             Op::Copy,
-            target,
+            ymm(target),
             [Register::None; 3],
             source,
         );
-        self.values[result].register.expect("it was just taken")
+        target
     }
 
     fn is_finished(&self, id: Id) -> bool {
@@ -227,20 +228,20 @@ impl Allocator<'_, '_> {
         if let Some(register) = self.values[id].register {
             return ymm(register);
         }
-        let register = self.take_register(id);
+        let register = ymm(self.take_register(id));
         let address = self.values[id].memory.expect("a value is somewhere");
         let from = self.frame.operand(address);
         instruction::load(&mut self.frame.assembler, register, from, address.bytes);
         register
     }
 
-    /// A value that is needed again is loaded if that displaces nothing.
+    /// A value that is soon needed again is loaded if that displaces nothing.
     fn source_of(&mut self, id: Id) -> Source {
         let held = self.values[id];
         let spare = || self.owners.iter().filter(|owner| owner.is_none()).count() > 1;
         match held.memory {
             Some(address)
-                if held.register.is_none() && (held.next_use > self.time + 16 || !spare()) =>
+                if held.register.is_none() && (held.next_use > self.time + SOON || !spare()) =>
             {
                 Source::Memory(self.frame.operand(address))
             }
@@ -248,11 +249,11 @@ impl Allocator<'_, '_> {
         }
     }
 
-    fn take_register(&mut self, id: Id) -> Register {
+    fn take_register(&mut self, id: Id) -> usize {
         let free = self.owners.iter().position(Option::is_none);
         let register = free.unwrap_or_else(|| self.evict());
         self.assign(register, id);
-        ymm(register)
+        register
     }
 
     fn assign(&mut self, register: usize, id: Id) {
@@ -279,12 +280,7 @@ impl Allocator<'_, '_> {
             let slot = self.frame.take_slot();
             (held.memory, held.spilled) = (Some(slot), true);
             let to = self.frame.operand(slot);
-            emit!(
-                self.frame.assembler,
-                (Code::VEX_Vmovups_ymmm256_ymm),
-                to,
-                ymm(register)
-            );
+            instruction::store(&mut self.frame.assembler, to, ymm(register), slot.bytes);
         }
         register
     }

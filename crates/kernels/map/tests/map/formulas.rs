@@ -8,11 +8,11 @@ use tremula_types::{
 
 use crate::support::{Input, formula, machine, random_bits, run_block, run_row, same};
 
-const TYPES: [ElementType; 12] = [
+pub const TYPES: [ElementType; 12] = [
     Float, Float, Float, Half, BFloat16, Double, Bool, I8, U16, I32, U64, E5m2,
 ];
 
-fn random_formula(rng: &mut Rng, inputs: &[ElementType], operations: usize) -> Formula {
+pub fn random_formula(rng: &mut Rng, inputs: &[ElementType], operations: usize) -> Formula {
     let mut formula = formula(inputs, |_, x| x[0]);
     while formula.nodes.len() < inputs.len() + operations {
         let a = rng.usize(..formula.nodes.len());

@@ -6,6 +6,7 @@ use tremula_kernel::{AlignedBytes, Machine, Operand};
 use tremula_map::{StridedBlock, map};
 use tremula_types::{BinaryOp, ElementType, ElementType::*, Formula, UnaryOp};
 
+use crate::formulas::{TYPES, random_formula};
 use crate::support::{
     Input, formula, from_bytes, machine, output_types, random_bits, run_block, same, to_bytes,
 };
@@ -179,6 +180,25 @@ fn random_views_give_what_dense_copies_give() {
             ..machine()
         };
         check(&formula, &shape, &views, in_place, &machine);
+    }
+}
+
+#[test]
+fn random_formulas_give_the_same_bits_in_long_rows() {
+    for seed in 0..60 {
+        let rng = &mut Rng::with_seed(seed);
+        let types: Vec<_> = (0..rng.usize(1..9))
+            .map(|_| rng.choice(TYPES).unwrap())
+            .collect();
+        let (operations, shape) = (rng.usize(1..12), [rng.usize(800..1600)]);
+        let formula = random_formula(rng, &types, operations);
+        let types = types.into_iter().chain(output_types(&formula));
+        let views: Vec<_> = types.map(|ty| View::dense(rng, ty, &shape)).collect();
+        let machine = Machine {
+            l3: rng.choice([1 << 10, 1 << 25]).unwrap(),
+            ..machine()
+        };
+        check(&formula, &shape, &views, false, &machine);
     }
 }
 
