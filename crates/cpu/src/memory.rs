@@ -120,5 +120,7 @@ fn available() -> Option<usize> {
             let limit = field(&format!("{folder}/{limit}"), "")?;
             Some(limit.saturating_sub(field(&format!("{folder}/memory.stat"), used)?))
         });
-    containers.chain(machine).min()
+    let address_space = field("/proc/self/limits", "Max address space")
+        .and_then(|cap| Some(cap.saturating_sub(field("/proc/self/status", "VmSize:")? << 10)));
+    containers.chain(machine).chain(address_space).min()
 }

@@ -70,7 +70,7 @@ impl ValueInfo {
 
     /// Whether an array of this shape may be given. As in ONNX Runtime, a name binds nothing:
     /// exporters reuse one name for sizes that differ.
-    pub(crate) fn admits(&self, shape: &[usize]) -> bool {
+    pub fn admits(&self, shape: &[usize]) -> bool {
         let admits =
             |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
         self.shape
