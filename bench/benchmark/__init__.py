@@ -1,0 +1,1 @@
+"""Times tremula beside its peers. `bench/run` is the way in."""
