@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use tremula_graph::{Error, Result, Target};
 
 /// Per-tile tables are dense, so the pool is bounded, at 64 full chips and some.
 const MAX_TILES: usize = 1 << 17;
@@ -15,7 +16,7 @@ const MAX_TILES: usize = 1 << 17;
 /// # use tremula_ipu::Chip;
 /// let roomy = Chip::ipu2().with_json(r#"{"bytes_per_tile": 1048576}"#)?;
 /// assert_eq!(roomy.tiles(), 1472);
-/// # Ok::<(), tremula_ipu::ChipError>(())
+/// # Ok::<(), tremula_graph::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,8 +29,8 @@ pub struct Chip {
     pub tiles_per_ipu: usize,
     /// The memory of one tile.
     pub bytes_per_tile: u64,
-    /// Bytes at the bottom of a tile's memory that are not interleaved.
-    pub non_interleaved_bytes: u64,
+    /// The share of that memory, at its top, that is interleaved.
+    pub interleaved_proportion: f64,
     /// Cycles per second.
     pub clock_hz: f64,
     /// Worker threads on a tile. They take turns, so each issues once in this many cycles.
@@ -54,11 +55,6 @@ pub struct Chip {
     pub host_bytes_per_second: f64,
 }
 
-/// A chip description that cannot be read or describes no possible chip.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ChipError(String);
-
 impl Chip {
     /// The second-generation IPU, GC200: the device `IpuModel2`.
     pub fn ipu2() -> Self {
@@ -67,7 +63,7 @@ impl Chip {
             ipus: 1,
             tiles_per_ipu: 1472,
             bytes_per_tile: 624 * 1024,
-            non_interleaved_bytes: 208 * 1024,
+            interleaved_proportion: 416.0 / 624.0,
             clock_hz: 1.33e9,
             workers: 6,
             data_path_bytes: 8,
@@ -98,9 +94,21 @@ impl Chip {
         self.ipus.saturating_mul(self.tiles_per_ipu)
     }
 
+    /// What a graph for this chip is built on.
+    pub fn target(&self) -> Result<Target> {
+        self.validate()?;
+        let target = Target::new(self.ipus, self.tiles_per_ipu)?;
+        Ok(target.with_bytes_per_tile(self.bytes_per_tile).with_workers_per_tile(self.workers as usize))
+    }
+
+    /// The address at which a tile's interleaved memory starts.
+    pub(crate) fn interleaved_base(&self) -> u64 {
+        (self.bytes_per_tile as f64 * (1.0 - self.interleaved_proportion)).round() as u64
+    }
+
     /// This chip with the keys of a JSON object replaced.
-    pub fn with_json(&self, json: &str) -> Result<Self, ChipError> {
-        let bad = |error: serde_json::Error| ChipError(format!("bad chip description: {error}"));
+    pub fn with_json(&self, json: &str) -> Result<Self> {
+        let bad = |error: serde_json::Error| Error::invalid(format!("bad chip description: {error}"));
         let changes: serde_json::Map<_, _> =
             serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(bad)?;
         let mut chip = self.clone();
@@ -109,31 +117,29 @@ impl Chip {
             let mut fields = serde_json::to_value(&chip).map_err(bad)?;
             fields[&key] = value;
             chip = serde_json::from_value(fields)
-                .map_err(|error| ChipError(format!("bad chip description: `{key}`: {error}")))?;
+                .map_err(|error| Error::invalid(format!("bad chip description: `{key}`: {error}")))?;
         }
         chip.validate()?;
         Ok(chip)
     }
 
     /// This chip with the keys of a JSON file replaced. An error names the file.
-    pub fn with_file(&self, path: &Path) -> Result<Self, ChipError> {
-        let in_file = |cause: String| ChipError(format!("{}: {cause}", path.display()));
-        let json = std::fs::read_to_string(path).map_err(|error| in_file(error.to_string()))?;
-        self.with_json(&json).map_err(|error| in_file(error.0))
+    pub fn with_file(&self, path: &Path) -> Result<Self> {
+        let json = std::fs::read_to_string(path).map_err(Error::from);
+        json.and_then(|json| self.with_json(&json)).map_err(|error| error.context(path.display()))
     }
 
     /// Checks that every figure is one that a chip could have.
-    pub fn validate(&self) -> Result<(), ChipError> {
+    pub fn validate(&self) -> Result<()> {
         let tiles = 1.0..=MAX_TILES as f64;
         within("ipus", self.ipus as f64, tiles.clone())?;
         within("tiles_per_ipu", self.tiles_per_ipu as f64, tiles.clone())?;
         within("ipus x tiles_per_ipu", self.tiles() as f64, tiles)?;
         within("bytes_per_tile", self.bytes_per_tile as f64, 1.0..=1e12)?;
-        let non_interleaved = self.non_interleaved_bytes as f64;
-        within("non_interleaved_bytes", non_interleaved, 0.0..=1e12)?;
+        within("interleaved_proportion", self.interleaved_proportion, 0.0..=1.0)?;
         within("clock_hz", self.clock_hz, 1.0..=1e12)?;
         within("workers", self.workers as f64, 1.0..=1024.0)?;
-        power_of_two("data_path_bytes", self.data_path_bytes, 4..=256)?;
+        power_of_two("data_path_bytes", self.data_path_bytes, 8..=256)?;
         power_of_two("amp_units", self.amp_units, 4..=1024)?;
         let exchange = self.exchange_bytes_per_cycle;
         within("exchange_bytes_per_cycle", exchange, 0.001..=1e6)?;
@@ -150,22 +156,22 @@ impl Chip {
     }
 }
 
-fn within(key: &str, value: f64, range: RangeInclusive<f64>) -> Result<(), ChipError> {
+fn within(key: &str, value: f64, range: RangeInclusive<f64>) -> Result<()> {
     if range.contains(&value) {
         return Ok(());
     }
     let (least, most) = range.into_inner();
-    Err(ChipError(format!(
+    Err(Error::invalid(format!(
         "bad chip description: `{key}` is {value}, but must be from {least} to {most}"
     )))
 }
 
-fn power_of_two(key: &str, value: u64, range: RangeInclusive<u64>) -> Result<(), ChipError> {
+fn power_of_two(key: &str, value: u64, range: RangeInclusive<u64>) -> Result<()> {
     if value.is_power_of_two() && range.contains(&value) {
         return Ok(());
     }
     let (least, most) = range.into_inner();
-    Err(ChipError(format!(
+    Err(Error::invalid(format!(
         "bad chip description: `{key}` is {value}, but must be a power of two from {least} to {most}"
     )))
 }

@@ -1,8 +1,10 @@
 //! What programs run on.
 
 use std::fmt;
+use std::path::Path;
 
 use tremula_graph::{Error, Result, Target, ensure, limits};
+use tremula_ipu::Chip;
 use tremula_kernel::{Machine, Peak};
 
 const MAX_THREADS: usize = 1024;
@@ -30,6 +32,7 @@ pub struct Device {
     name: &'static str,
     target: Target,
     threads: Option<usize>,
+    chip: Option<Chip>,
 }
 
 impl Device {
@@ -39,12 +42,37 @@ impl Device {
             name: "Cpu",
             target: Target::default(),
             threads: None,
+            chip: None,
         }
+    }
+
+    /// A model of a tiled chip. It estimates cycles and memory, and computes values on this
+    /// processor.
+    pub fn ipu_model(chip: Chip) -> Result<Self> {
+        Ok(Self {
+            name: if chip.fp8 { "IpuModel21" } else { "IpuModel2" },
+            target: chip.target()?,
+            threads: None,
+            chip: Some(chip),
+        })
+    }
+
+    /// The same model, with the keys of a JSON file changed in its [`Chip`].
+    pub fn with_chip_file(self, path: impl AsRef<Path>) -> Result<Self> {
+        let refuse = || Error::invalid(format_args!("a chip description applies to an IPU model, not to {self}"));
+        let chip = self.chip.as_ref().ok_or_else(refuse)?.with_file(path.as_ref())?;
+        Ok(Self { threads: self.threads, ..Self::ipu_model(chip)? })
+    }
+
+    /// The chip, if the device is a model of one.
+    pub fn chip(&self) -> Option<&Chip> {
+        self.chip.as_ref()
     }
 
     /// Every device that can be opened, at its default size.
     pub fn list() -> Vec<Self> {
-        vec![Self::cpu()]
+        let models = [Chip::ipu2(), Chip::ipu21()].into_iter().flat_map(Self::ipu_model);
+        std::iter::once(Self::cpu()).chain(models).collect()
     }
 
     /// The device with this name, in any case of letters.
@@ -91,8 +119,11 @@ impl Device {
             ipus,
             options.tiles_per_ipu.unwrap_or(self.target.tiles_per_ipu()),
         )?;
+        let tiles_per_ipu = target.tiles_per_ipu();
+        let chip = self.chip.map(|chip| Chip { ipus, tiles_per_ipu, ..chip });
         Ok(Self {
-            target,
+            target: chip.as_ref().map_or(Ok(target), Chip::target)?,
+            chip,
             threads: options.threads.or(self.threads),
             ..self
         })

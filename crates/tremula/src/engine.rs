@@ -7,6 +7,7 @@ use tremula_graph::ir::HandleId;
 use tremula_graph::{Element, Error, Graph, HostRead, HostWrite, Result, Sequence};
 use tremula_report::Profile;
 
+use crate::modelled::Tally;
 use crate::{Device, EngineOptions, Executable};
 
 /// Compiled programs with their own variables, which keep their values from run to run.
@@ -15,6 +16,8 @@ use crate::{Device, EngineOptions, Executable};
 pub struct Engine {
     executable: Executable,
     pub(crate) instance: Instance,
+    /// On an IPU model, whose profile is estimated and not timed.
+    tally: Option<Tally>,
 }
 
 impl Engine {
@@ -42,6 +45,7 @@ impl Engine {
     pub fn load(executable: &Executable) -> Result<Self> {
         let mut engine = Self {
             instance: Instance::new(executable.on_cpu()?)?,
+            tally: executable.modelled().map(Tally::new).transpose()?,
             executable: executable.clone(),
         };
         engine.set_profiling(executable.options.instrument || executable.options.auto_report);
@@ -61,7 +65,7 @@ impl Engine {
 
     /// Runs the program with this index to its end.
     pub fn run(&mut self, program: usize) -> Result<()> {
-        self.instance.run(program, &[], &mut [])
+        self.run_with(program, &[], &mut [])
     }
 
     /// Writes the inputs, runs a program and reads the outputs, working on the caller's buffers in
@@ -75,7 +79,11 @@ impl Engine {
         inputs: &[Input],
         outputs: &mut [Output],
     ) -> Result<()> {
-        self.instance.run(program, inputs, outputs)
+        let mut run = |instance: &mut Instance| instance.run(program, inputs, outputs);
+        match &mut self.tally {
+            Some(tally) if tally.is_on => tally.record(program, &mut self.instance, run),
+            _ => run(&mut self.instance),
+        }
     }
 
     /// Sets a tensor, from values in row-major order.
@@ -130,17 +138,29 @@ impl Engine {
 
     /// Starts or stops timing the steps of later runs. It costs nothing while it is off.
     pub fn set_profiling(&mut self, on: bool) {
-        self.instance.set_profiling(on);
+        match &mut self.tally {
+            Some(tally) => tally.is_on = on,
+            None => self.instance.set_profiling(on),
+        }
     }
 
     /// The steps, plans and memory, with the times of the runs made while profiling was on.
     pub fn profile(&self) -> Profile {
-        self.instance.profile()
+        self.tally.as_ref().map_or_else(|| self.instance.profile(), Tally::profile)
     }
 
     /// The plan of each step, with any generated code.
     pub fn plan_report(&self) -> String {
         self.executable.plan_report()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Compiling wrote to the same folder, and reported any fault that it has.
+        if let Err(error) = self.executable.options.report(|| self.profile()) {
+            eprintln!("tremula: autoReport: {error}");
+        }
     }
 }
 

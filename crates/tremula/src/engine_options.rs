@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tremula_cpu::{Interrupt, WeightCache};
 use tremula_graph::Result;
 use tremula_graph::options::{OptionError, OptionValue, Options};
+use tremula_report::Profile;
 
 /// Holds a JSON object of options, which win over those that the program gives.
 const ENVIRONMENT_VARIABLE: &str = "TREMULA_ENGINE_OPTIONS";
@@ -19,10 +20,13 @@ pub struct EngineOptions {
     /// Whether engines start with profiling on. Key `debug.instrument`.
     pub instrument: bool,
     /// Whether engines profile their runs and write the reports to a folder: once when they are
-    /// loaded, and again when they are dropped. Key `autoReport.all`.
+    /// compiled, and again when they are dropped. Key `autoReport.all`.
     pub auto_report: bool,
     /// That folder. Key `autoReport.directory`.
     pub auto_report_directory: PathBuf,
+    /// Whether a graph that does not fit an IPU model's tiles compiles all the same, so that its
+    /// profile can be read. Key `debug.allowOutOfMemory`.
+    pub allow_out_of_memory: bool,
     /// Give several compilations clones of one cache, and they share their packed weights.
     pub weight_cache: WeightCache,
     /// Asked about every 50 ms of a long run whether to stop.
@@ -36,6 +40,7 @@ impl Default for EngineOptions {
             instrument: false,
             auto_report: false,
             auto_report_directory: ".".into(),
+            allow_out_of_memory: false,
             weight_cache: WeightCache::default(),
             interrupt: None,
         }
@@ -65,6 +70,12 @@ impl EngineOptions {
         }
     }
 
+    /// Sets [`allow_out_of_memory`](field@Self::allow_out_of_memory).
+    #[must_use]
+    pub fn allow_out_of_memory(self, allow_out_of_memory: bool) -> Self {
+        Self { allow_out_of_memory, ..self }
+    }
+
     /// Sets [`weight_cache`](field@Self::weight_cache).
     #[must_use]
     pub fn weight_cache(self, weight_cache: &WeightCache) -> Self {
@@ -84,6 +95,14 @@ impl EngineOptions {
         }
     }
 
+    /// Writes the reports, if [`auto_report`](field@Self::auto_report) is on.
+    pub(crate) fn report(&self, profile: impl FnOnce() -> Profile) -> Result<()> {
+        if self.auto_report {
+            profile().write_folder(&self.auto_report_directory)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn with_environment(&self) -> Result<Self> {
         let mut options = self.clone();
         if let Ok(json) = std::env::var(ENVIRONMENT_VARIABLE) {
@@ -99,6 +118,7 @@ impl Options for EngineOptions {
     const KEYS: &'static [&'static str] = &[
         "optimise",
         "debug.instrument",
+        "debug.allowOutOfMemory",
         "autoReport.all",
         "autoReport.directory",
     ];
@@ -110,6 +130,7 @@ impl Options for EngineOptions {
         let parsed = match key {
             "optimise" => parse(&mut self.optimise, value),
             "debug.instrument" => parse(&mut self.instrument, value),
+            "debug.allowOutOfMemory" => parse(&mut self.allow_out_of_memory, value),
             "autoReport.all" => parse(&mut self.auto_report, value),
             "autoReport.directory" => parse(&mut self.auto_report_directory, value),
             _ => return Err(OptionError::unknown_key(key, Self::KEYS)),
@@ -118,7 +139,7 @@ impl Options for EngineOptions {
     }
 
     fn entries(&self) -> Vec<(&'static str, String)> {
-        let switches = [self.optimise, self.instrument, self.auto_report].map(|on| on.print());
+        let switches = [self.optimise, self.instrument, self.allow_out_of_memory, self.auto_report].map(|on| on.print());
         let values = switches
             .into_iter()
             .chain([self.auto_report_directory.print()]);

@@ -7,6 +7,7 @@ use tremula_cpu::Compiled;
 use tremula_graph::{Graph, Result, Sequence};
 use tremula_report::Profile;
 
+use crate::modelled::Modelled;
 use crate::{Device, EngineOptions};
 
 /// Programs compiled for a device. It holds no variables, and is cheap to clone.
@@ -15,8 +16,14 @@ use crate::{Device, EngineOptions};
 /// the plans and the packed weights.
 #[derive(Clone)]
 pub struct Executable {
-    compiled: Arc<Compiled>,
+    code: Code,
     pub(crate) options: EngineOptions,
+}
+
+#[derive(Clone)]
+enum Code {
+    Cpu(Arc<Compiled>),
+    Model(Arc<Modelled>),
 }
 
 impl Executable {
@@ -38,15 +45,30 @@ impl Executable {
             weight_cache: options.weight_cache.clone(),
             interrupt: options.interrupt.clone(),
         };
-        Ok(Self {
-            compiled: Arc::new(Compiled::new(graph.definition(), &programs, for_cpu)?),
-            options,
-        })
+        let code = match device.chip() {
+            None => Code::Cpu(Arc::new(Compiled::new(graph.definition(), &programs, for_cpu)?)),
+            Some(chip) => Code::Model(Arc::new(Modelled::new(chip, graph, &programs, for_cpu)?)),
+        };
+        let executable = Self { code, options };
+        executable.options.report(|| executable.profile())?;
+        if !executable.options.allow_out_of_memory {
+            executable.check_fit()?;
+        }
+        Ok(executable)
+    }
+
+    /// Fails if the graph does not fit an IPU model's tiles, saying where and what to change.
+    /// Compiling does the same, unless [`EngineOptions`] allow it to run out of memory.
+    pub fn check_fit(&self) -> Result<()> {
+        self.modelled().map_or(Ok(()), |modelled| modelled.model.check_fits())
     }
 
     /// The steps, plans and memory, with nothing measured.
     pub fn profile(&self) -> Profile {
-        self.compiled.profile()
+        match &self.code {
+            Code::Cpu(compiled) => compiled.profile(),
+            Code::Model(modelled) => modelled.model.profile(),
+        }
     }
 
     /// The plan of each step, with any generated code.
@@ -59,7 +81,17 @@ impl Executable {
 
     /// What computes the values.
     pub(crate) fn on_cpu(&self) -> Result<Arc<Compiled>> {
-        Ok(self.compiled.clone())
+        match &self.code {
+            Code::Cpu(compiled) => Ok(compiled.clone()),
+            Code::Model(modelled) => modelled.on_cpu(),
+        }
+    }
+
+    pub(crate) fn modelled(&self) -> Option<&Arc<Modelled>> {
+        match &self.code {
+            Code::Cpu(_) => None,
+            Code::Model(modelled) => Some(modelled),
+        }
     }
 }
 

@@ -27,6 +27,7 @@ mod device;
 mod engine;
 mod engine_options;
 mod executable;
+mod modelled;
 mod streams;
 
 pub use device::{Device, DeviceOptions};
@@ -36,6 +37,7 @@ pub use executable::Executable;
 pub use streams::Collected;
 pub use tremula_cpu::{Input, Interrupt, Output, WeightCache, check_memory};
 pub use tremula_graph::*;
+pub use tremula_ipu::Chip;
 pub use tremula_kernel::Peak;
 #[doc(inline)]
 pub use tremula_layers as layers;
