@@ -1,0 +1,35 @@
+//! The native half of the Python package. The half in `python/tremula` gives it NumPy's manners.
+
+mod array;
+mod builder;
+mod device;
+mod dlpack;
+mod dtype;
+mod engine;
+mod error;
+mod jit;
+mod options;
+mod pool;
+mod profile;
+mod session;
+mod view;
+
+// The pool of results relies on the GIL.
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        array::as_array,
+        builder::Builder,
+        device::Device,
+        engine::{Engine, Executable, Port},
+        jit::Dispatcher,
+        profile::Profile,
+        session::{InferenceSession, NodeArg},
+        view::View,
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

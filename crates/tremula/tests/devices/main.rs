@@ -1,0 +1,11 @@
+//! The library's behaviour, tested from one body on every device, with the optimiser on and off.
+
+mod case;
+mod control;
+mod expressions;
+mod indexing;
+mod products;
+mod programs;
+mod random;
+mod reductions;
+mod vertices;
