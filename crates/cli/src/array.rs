@@ -15,7 +15,14 @@ pub struct Encoding {
 
 impl Encoding {
     pub fn new(ty: ElementType, metadata: QuarterMetadata) -> Self {
-        Self { ty, metadata: if ty == ElementType::Quarter { metadata } else { QuarterMetadata::default() } }
+        Self {
+            ty,
+            metadata: if ty == ElementType::Quarter {
+                metadata
+            } else {
+                QuarterMetadata::default()
+            },
+        }
     }
 
     /// The value that `value` is stored as.
@@ -34,7 +41,9 @@ impl Encoding {
 
     fn write(self, value: Scalar, bytes: &mut [u8]) {
         match self.ty {
-            ElementType::Quarter => bytes[0] = self.metadata.minifloat().encode(value.to_f64()) as u8,
+            ElementType::Quarter => {
+                bytes[0] = self.metadata.minifloat().encode(value.to_f64()) as u8
+            }
             ty => value.write(ty, bytes),
         }
     }
@@ -59,7 +68,11 @@ impl Array {
         let encoding = encoding.into();
         let bytes = tremula::limits::element_count(shape)? * encoding.ty.size();
         ensure_memory(bytes, &format!("an array of {}{shape:?}", encoding.ty))?;
-        Ok(Self { encoding, shape: shape.to_vec(), storage: vec![0; bytes.div_ceil(size_of::<u64>())] })
+        Ok(Self {
+            encoding,
+            shape: shape.to_vec(),
+            storage: vec![0; bytes.div_ceil(size_of::<u64>())],
+        })
     }
 
     /// `value` gets each position in turn.
@@ -70,7 +83,11 @@ impl Array {
     ) -> Result<Self> {
         let mut array = Self::zeros(encoding, shape)?;
         let encoding = array.encoding;
-        for (position, bytes) in array.bytes_mut().chunks_exact_mut(encoding.ty.size()).enumerate() {
+        for (position, bytes) in array
+            .bytes_mut()
+            .chunks_exact_mut(encoding.ty.size())
+            .enumerate()
+        {
             encoding.write(value(position).into(), bytes);
         }
         Ok(array)
@@ -78,11 +95,15 @@ impl Array {
 
     pub fn converted(&self, encoding: impl Into<Encoding>) -> Result<Self> {
         let (bytes, size) = (self.bytes(), self.encoding.ty.size());
-        Self::from_fn(encoding, &self.shape, |position| self.encoding.read(&bytes[position * size..]))
+        Self::from_fn(encoding, &self.shape, |position| {
+            self.encoding.read(&bytes[position * size..])
+        })
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
-        self.bytes().chunks_exact(self.encoding.ty.size()).map(|bytes| self.encoding.read(bytes))
+        self.bytes()
+            .chunks_exact(self.encoding.ty.size())
+            .map(|bytes| self.encoding.read(bytes))
     }
 
     pub fn values(&self) -> Vec<f64> {

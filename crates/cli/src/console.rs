@@ -16,7 +16,9 @@ pub struct Console {
 
 impl Console {
     pub fn new(json: bool) -> Self {
-        Self { fields: json.then(Map::new) }
+        Self {
+            fields: json.then(Map::new),
+        }
     }
 
     pub fn is_json(&self) -> bool {
@@ -57,17 +59,28 @@ pub fn note(text: impl Display) {
 
 /// Shows on a terminal what is going on and for how long, until it is dropped.
 pub fn progress(activity: &'static str) -> ProgressBar {
-    show(ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}", activity)
+    show(
+        ProgressBar::new_spinner(),
+        "{spinner} {msg} {elapsed}",
+        activity,
+    )
 }
 
 /// As [`progress`], for work that has `steps` equal parts.
 pub fn counter(activity: &'static str, steps: u64) -> ProgressBar {
-    show(ProgressBar::new(steps), "{msg} {wide_bar} {pos}/{len}, {eta} left", activity)
+    show(
+        ProgressBar::new(steps),
+        "{msg} {wide_bar} {pos}/{len}, {eta} left",
+        activity,
+    )
 }
 
 fn show(bar: ProgressBar, template: &str, activity: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are fixed");
-    let bar = bar.with_style(style).with_message(activity).with_finish(ProgressFinish::AndClear);
+    let bar = bar
+        .with_style(style)
+        .with_message(activity)
+        .with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         // Seldom, so that it takes nothing from a run that is being timed.
         bar.enable_steady_tick(Duration::from_millis(500));

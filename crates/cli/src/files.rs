@@ -16,15 +16,24 @@ pub fn check_destinations<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> R
     let mut seen = std::collections::HashSet::new();
     for path in paths {
         let resolved = resolve(path).with_context(|| format!("cannot write {}", path.display()))?;
-        ensure!(is_special(&resolved) || seen.insert(resolved), "{} is named as an output twice", path.display());
+        ensure!(
+            is_special(&resolved) || seen.insert(resolved),
+            "{} is named as an output twice",
+            path.display()
+        );
     }
     Ok(())
 }
 
 /// Writes every array beside its path, and only then moves them all into place.
 pub fn write_arrays<'a>(arrays: impl IntoIterator<Item = (&'a PathBuf, &'a Array)>) -> Result<()> {
-    let staged = arrays.into_iter().map(|(path, array)| stage(path, |file| npy::write(array, file)));
-    staged.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(commit)
+    let staged = arrays
+        .into_iter()
+        .map(|(path, array)| stage(path, |file| npy::write(array, file)));
+    staged
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .try_for_each(commit)
 }
 
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
@@ -45,8 +54,11 @@ fn stage(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resul
         if is_special(&path) {
             return write_to(&File::create(&path)?).map(|()| None);
         }
-        let permissions = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let file = tempfile::Builder::new().permissions(permissions).tempfile_in(path.with_file_name(""))?;
+        let permissions =
+            fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+        let file = tempfile::Builder::new()
+            .permissions(permissions)
+            .tempfile_in(path.with_file_name(""))?;
         write_to(file.as_file())?;
         Ok(Some((file, path)))
     };
@@ -54,8 +66,12 @@ fn stage(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resul
 }
 
 fn commit(staged: Staged) -> Result<()> {
-    let Some((file, path)) = staged else { return Ok(()) };
-    file.persist(&path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+    let Some((file, path)) = staged else {
+        return Ok(());
+    };
+    file.persist(&path)
+        .map(drop)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The file that `path` stands for, so that a link to it stays a link.
@@ -68,7 +84,10 @@ fn resolve(path: &Path) -> Result<PathBuf> {
         return Ok(path.canonicalize()?);
     }
     let path = std::path::absolute(path)?;
-    Ok(path.with_file_name("").canonicalize()?.join(path.file_name().context("it names no file")?))
+    Ok(path
+        .with_file_name("")
+        .canonicalize()?
+        .join(path.file_name().context("it names no file")?))
 }
 
 /// Whether it is a pipe or a device, which a move would replace.

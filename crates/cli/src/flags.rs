@@ -55,7 +55,9 @@ pub fn normalised(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
                 let (name, value) = text.split_at(text.find('=').unwrap_or(text.len()));
                 result.push((name.replace('_', "-") + value).into());
             }
-            (Some(text), Some(flag)) if flag == "--profile" && boolean(text).is_ok() => flag.push(format!("={text}")),
+            (Some(text), Some(flag)) if flag == "--profile" && boolean(text).is_ok() => {
+                flag.push(format!("={text}"))
+            }
             _ => result.push(argument),
         }
     }
@@ -72,8 +74,13 @@ pub fn boolean(text: &str) -> Result<bool, &'static str> {
 
 /// Reads `NAME=VALUE`.
 pub fn assignment<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
-    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value")?;
-    Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
+    let (name, value) = text
+        .split_once('=')
+        .ok_or("expected a name, `=` and a value")?;
+    Ok((
+        name.into(),
+        value.parse().map_err(|error: T::Err| error.to_string())?,
+    ))
 }
 
 /// Sizes or dimensions, written `{10,20,30}`, `{}` or `10`.
@@ -85,9 +92,19 @@ impl FromStr for Shape {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text).trim();
-        let sizes = inside.split(',').filter(|_| !inside.is_empty()).map(|size| size.trim().parse());
-        sizes.collect::<Result<_, _>>().map(Self).map_err(|_| "expected whole numbers such as '{10,20,30}'")
+        let inside = text
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
+            .unwrap_or(text)
+            .trim();
+        let sizes = inside
+            .split(',')
+            .filter(|_| !inside.is_empty())
+            .map(|size| size.trim().parse());
+        sizes
+            .collect::<Result<_, _>>()
+            .map(Self)
+            .map_err(|_| "expected whole numbers such as '{10,20,30}'")
     }
 }
 
@@ -99,13 +116,20 @@ pub struct OptionFlags {
 
 impl OptionFlags {
     pub fn new(flags: &CommonFlags) -> Self {
-        Self { given: flags.options.clone(), known: Vec::new() }
+        Self {
+            given: flags.options.clone(),
+            known: Vec::new(),
+        }
     }
 
     /// `options`, changed by the flags that have one of its keys.
     pub fn apply<T: Options>(&mut self, mut options: T) -> Result<T> {
         self.known.extend(T::KEYS);
-        for (key, value) in self.given.iter().filter(|(key, _)| T::KEYS.contains(&key.as_str())) {
+        for (key, value) in self
+            .given
+            .iter()
+            .filter(|(key, _)| T::KEYS.contains(&key.as_str()))
+        {
             options.set(key, value)?;
         }
         options.validate()?;
@@ -114,7 +138,11 @@ impl OptionFlags {
 
     /// Refuses a key that no set had.
     pub fn finish(self) -> Result<()> {
-        match self.given.iter().find(|(key, _)| !self.known.contains(&key.as_str())) {
+        match self
+            .given
+            .iter()
+            .find(|(key, _)| !self.known.contains(&key.as_str()))
+        {
             Some((key, _)) => Err(OptionError::unknown_key(key, &self.known).into()),
             None => Ok(()),
         }

@@ -28,7 +28,9 @@ const DOES_NOT_FIT: u8 = 77;
 /// Plans and compiles tensor graphs ahead of time, for CPUs and for models of tiled chips.
 #[derive(Parser)]
 #[command(name = "tremula", version, args_override_self = true)]
-#[command(after_help = "Exit status: 0 for success, 1 for a mismatch or bad input, 77 when the graph does not fit in memory.")]
+#[command(
+    after_help = "Exit status: 0 for success, 1 for a mismatch or bad input, 77 when the graph does not fit in memory."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -64,12 +66,21 @@ struct With<T: Args> {
 }
 
 impl<T: Args> With<T> {
-    fn execute(&self, defaults: Defaults, command: fn(&T, OptionFlags, &mut Runner) -> Result<()>) -> Result<()> {
-        let (mut console, mut options) = (Console::new(self.common.json), OptionFlags::new(&self.common));
-        let outcome = Runner::open(&self.common, defaults, &mut options, &mut console).and_then(|mut runner| {
-            let outcome = command(&self.own, options, &mut runner);
-            outcome.and(runner.finish())
-        });
+    fn execute(
+        &self,
+        defaults: Defaults,
+        command: fn(&T, OptionFlags, &mut Runner) -> Result<()>,
+    ) -> Result<()> {
+        let (mut console, mut options) = (
+            Console::new(self.common.json),
+            OptionFlags::new(&self.common),
+        );
+        let outcome = Runner::open(&self.common, defaults, &mut options, &mut console).and_then(
+            |mut runner| {
+                let outcome = command(&self.own, options, &mut runner);
+                outcome.and(runner.finish())
+            },
+        );
         if let Err(error) = &outcome {
             console.record("error", format!("{error:#}"));
         }
@@ -79,7 +90,10 @@ impl<T: Args> With<T> {
 }
 
 fn execute(command: Command) -> Result<()> {
-    let cpu = Defaults { device: "Cpu", tiles: None };
+    let cpu = Defaults {
+        device: "Cpu",
+        tiles: None,
+    };
     match command {
         Command::Network(mut flags) => {
             flags.common.profile.get_or_insert(true);
@@ -87,9 +101,27 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Run(flags) => flags.execute(cpu, run::run),
         Command::Matmul(flags) => flags.execute(cpu, matmul::run),
-        Command::MultiConv(flags) => flags.execute(Defaults { device: "IpuModel2", ..cpu }, multi_conv::run),
-        Command::MapCheck(flags) => flags.execute(Defaults { tiles: Some(1), ..cpu }, map_check::run),
-        Command::ReduceCheck(flags) => flags.execute(Defaults { tiles: Some(64), ..cpu }, reduce_check::run),
+        Command::MultiConv(flags) => flags.execute(
+            Defaults {
+                device: "IpuModel2",
+                ..cpu
+            },
+            multi_conv::run,
+        ),
+        Command::MapCheck(flags) => flags.execute(
+            Defaults {
+                tiles: Some(1),
+                ..cpu
+            },
+            map_check::run,
+        ),
+        Command::ReduceCheck(flags) => flags.execute(
+            Defaults {
+                tiles: Some(64),
+                ..cpu
+            },
+            reduce_check::run,
+        ),
         Command::Devices => {
             Device::list().iter().for_each(print_line);
             Ok(())
@@ -111,9 +143,14 @@ fn main() -> ExitCode {
             return u8::from(message.use_stderr()).into();
         }
     };
-    let Err(error) = execute(arguments.command) else { return ExitCode::SUCCESS };
+    let Err(error) = execute(arguments.command) else {
+        return ExitCode::SUCCESS;
+    };
     note(format_args!("error: {error:#}"));
-    match error.downcast_ref::<tremula::Error>().map(tremula::Error::kind) {
+    match error
+        .downcast_ref::<tremula::Error>()
+        .map(tremula::Error::kind)
+    {
         Some(ErrorKind::OutOfMemory) => DOES_NOT_FIT.into(),
         _ => ExitCode::FAILURE,
     }

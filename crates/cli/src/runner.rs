@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tremula::report::PlanReport;
-use tremula::{Device, DeviceOptions, Engine, EngineOptions, Executable, Graph, HostRead, Profile, Sequence, Tensor};
+use tremula::{
+    Device, DeviceOptions, Engine, EngineOptions, Executable, Graph, HostRead, Profile, Sequence,
+    Tensor,
+};
 
 use crate::array::Array;
 use crate::console::{Console, duration, note, progress};
@@ -39,9 +42,18 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn open(flags: &'a CommonFlags, defaults: Defaults, options: &mut OptionFlags, console: &'a mut Console) -> Result<Self> {
+    pub fn open(
+        flags: &'a CommonFlags,
+        defaults: Defaults,
+        options: &mut OptionFlags,
+        console: &'a mut Console,
+    ) -> Result<Self> {
         let stopwatch = Stopwatch::start();
-        let default = if flags.target.is_some() { "IpuModel2" } else { defaults.device };
+        let default = if flags.target.is_some() {
+            "IpuModel2"
+        } else {
+            defaults.device
+        };
         let device = Device::open(flags.device_type.as_deref().unwrap_or(default))?;
         let device = device.resized(&DeviceOptions {
             threads: flags.threads.map(usize::from),
@@ -51,7 +63,16 @@ impl<'a> Runner<'a> {
         files::check_destinations(&flags.report)?;
         let engine_options = options.apply(EngineOptions::default())?;
         console.record("device", device.name());
-        Ok(Self { flags, console, device, engine_options, attach_time: stopwatch.elapsed(), profile: None, executable: None, measured: 0 })
+        Ok(Self {
+            flags,
+            console,
+            device,
+            engine_options,
+            attach_time: stopwatch.elapsed(),
+            profile: None,
+            executable: None,
+            measured: 0,
+        })
     }
 
     pub fn graph(&self) -> Graph {
@@ -68,24 +89,41 @@ impl<'a> Runner<'a> {
     }
 
     /// An engine, unless `--compile-only` was given. `measured` is the program whose cycles are reported.
-    pub fn compile(&mut self, graph: &Graph, programs: &[Sequence], measured: usize) -> Result<Option<Engine>> {
+    pub fn compile(
+        &mut self,
+        graph: &Graph,
+        programs: &[Sequence],
+        measured: usize,
+    ) -> Result<Option<Engine>> {
         let (start, _progress) = (Instant::now(), progress("Compiling"));
         let executable = Executable::compile(&self.device, graph, programs, &self.engine_options)?;
-        let engine = (!self.flags.compile_only).then(|| Engine::load(&executable)).transpose();
+        let engine = (!self.flags.compile_only)
+            .then(|| Engine::load(&executable))
+            .transpose();
         self.report_compilation(&executable, measured, start.elapsed().as_secs_f64())?;
         Ok(engine?)
     }
 
     /// Reports what is known before any run, and fails if the graph does not fit.
-    pub fn report_compilation(&mut self, executable: &Executable, measured: usize, seconds: f64) -> Result<()> {
+    pub fn report_compilation(
+        &mut self,
+        executable: &Executable,
+        measured: usize,
+        seconds: f64,
+    ) -> Result<()> {
         self.console.record("compile_seconds", seconds);
         self.executable = Some(executable.clone());
         if self.is_model() || self.wants_profile() {
             let profile = self.profile.insert(executable.profile());
-            profile.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+            profile
+                .warnings
+                .iter()
+                .for_each(|warning| note(format_args!("warning: {warning}")));
             if let Some(tiles) = profile.tiles() {
-                self.console.record("cycles", profile.programs[measured].pass_cycles());
-                self.console.record("max_tile_bytes", tiles.max_tile_bytes());
+                self.console
+                    .record("cycles", profile.programs[measured].pass_cycles());
+                self.console
+                    .record("max_tile_bytes", tiles.max_tile_bytes());
                 self.console.record("fits", tiles.fits());
             }
         }
@@ -98,7 +136,10 @@ impl<'a> Runner<'a> {
 
     /// The name and the plan of each step that has one.
     pub fn plans(&self) -> Vec<PlanReport> {
-        self.executable.as_ref().map(|executable| executable.profile().plans).unwrap_or_default()
+        self.executable
+            .as_ref()
+            .map(|executable| executable.profile().plans)
+            .unwrap_or_default()
     }
 
     /// Runs a program that leaves its own inputs as they were, until it is at its speed. Gives its best time.
@@ -155,7 +196,10 @@ impl<'a> Runner<'a> {
         let gflops = flops / seconds / 1e9;
         self.console.record("gflops", gflops);
         if self.is_model() {
-            self.console.say(format_args!("The model computed the values in {}", duration(seconds)));
+            self.console.say(format_args!(
+                "The model computed the values in {}",
+                duration(seconds)
+            ));
         } else if !self.console.is_json() {
             let (limit, threads) = (self.device.peak()?.flops / 1e9, self.device.threads());
             self.console.say(format_args!(
@@ -170,7 +214,9 @@ impl<'a> Runner<'a> {
 
     /// Prints and writes the profile, which is wanted most when the command has failed.
     pub fn finish(self) -> Result<()> {
-        let Some(profile) = self.profile else { return Ok(()) };
+        let Some(profile) = self.profile else {
+            return Ok(());
+        };
         if self.flags.profile == Some(true) {
             self.console.say(format_args!("\n{profile:?}"));
             self.console.record("profile", &profile);
@@ -185,7 +231,9 @@ impl<'a> Runner<'a> {
                 tiles.bytes_per_tile,
             ));
         }
-        self.flags.report.as_ref().map_or(Ok(()), |path| files::write_text(path, &format!("{profile:?}")))
+        self.flags.report.as_ref().map_or(Ok(()), |path| {
+            files::write_text(path, &format!("{profile:?}"))
+        })
     }
 }
 

@@ -98,7 +98,9 @@ impl Chip {
     pub fn target(&self) -> Result<Target> {
         self.validate()?;
         let target = Target::new(self.ipus, self.tiles_per_ipu)?;
-        Ok(target.with_bytes_per_tile(self.bytes_per_tile).with_workers_per_tile(self.workers as usize))
+        Ok(target
+            .with_bytes_per_tile(self.bytes_per_tile)
+            .with_workers_per_tile(self.workers as usize))
     }
 
     /// The address at which a tile's interleaved memory starts.
@@ -108,7 +110,8 @@ impl Chip {
 
     /// This chip with the keys of a JSON object replaced.
     pub fn with_json(&self, json: &str) -> Result<Self> {
-        let bad = |error: serde_json::Error| Error::invalid(format!("bad chip description: {error}"));
+        let bad =
+            |error: serde_json::Error| Error::invalid(format!("bad chip description: {error}"));
         let changes: serde_json::Map<_, _> =
             serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(bad)?;
         let mut chip = self.clone();
@@ -116,8 +119,9 @@ impl Chip {
         for (key, value) in changes {
             let mut fields = serde_json::to_value(&chip).map_err(bad)?;
             fields[&key] = value;
-            chip = serde_json::from_value(fields)
-                .map_err(|error| Error::invalid(format!("bad chip description: `{key}`: {error}")))?;
+            chip = serde_json::from_value(fields).map_err(|error| {
+                Error::invalid(format!("bad chip description: `{key}`: {error}"))
+            })?;
         }
         chip.validate()?;
         Ok(chip)
@@ -126,7 +130,8 @@ impl Chip {
     /// This chip with the keys of a JSON file replaced. An error names the file.
     pub fn with_file(&self, path: &Path) -> Result<Self> {
         let json = std::fs::read_to_string(path).map_err(Error::from);
-        json.and_then(|json| self.with_json(&json)).map_err(|error| error.context(path.display()))
+        json.and_then(|json| self.with_json(&json))
+            .map_err(|error| error.context(path.display()))
     }
 
     /// Checks that every figure is one that a chip could have.
@@ -136,7 +141,11 @@ impl Chip {
         within("tiles_per_ipu", self.tiles_per_ipu as f64, tiles.clone())?;
         within("ipus x tiles_per_ipu", self.tiles() as f64, tiles)?;
         within("bytes_per_tile", self.bytes_per_tile as f64, 1.0..=1e12)?;
-        within("interleaved_proportion", self.interleaved_proportion, 0.0..=1.0)?;
+        within(
+            "interleaved_proportion",
+            self.interleaved_proportion,
+            0.0..=1.0,
+        )?;
         within("clock_hz", self.clock_hz, 1.0..=1e12)?;
         within("workers", self.workers as f64, 1.0..=1024.0)?;
         power_of_two("data_path_bytes", self.data_path_bytes, 8..=256)?;

@@ -25,11 +25,22 @@ pub struct Model {
 impl Model {
     /// Plans and places `programs`. It succeeds even if they do not fit, so that the profile can
     /// show why; [`check_fits`](Self::check_fits) gives that error.
-    pub fn compile(chip: &Chip, definition: Arc<Definition>, programs: &[Sequence]) -> Result<Self> {
+    pub fn compile(
+        chip: &Chip,
+        definition: Arc<Definition>,
+        programs: &[Sequence],
+    ) -> Result<Self> {
         chip.validate()?;
-        programs.iter().try_for_each(|program| definition.check_program(program))?;
+        programs
+            .iter()
+            .try_for_each(|program| definition.check_program(program))?;
         let tiled = lay_on_tiles(chip, &definition, programs)?;
-        Ok(Self { chip: chip.clone(), definition, programs: programs.to_vec(), tiled })
+        Ok(Self {
+            chip: chip.clone(),
+            definition,
+            programs: programs.to_vec(),
+            tiled,
+        })
     }
 
     /// The profile of one run of each program, with each branch and each `While` taken once.
@@ -41,8 +52,14 @@ impl Model {
     /// `entries`.
     pub fn profile_of_runs(&self, runs: &[u64], entries: &[u64]) -> Profile {
         let count = |counts: &[u64], index: usize| counts.get(index).copied().unwrap_or(0);
-        let mut profile = self.profile_with(|program, body| body.map_or(count(runs, program), |body| count(entries, body)));
-        profile.programs.iter_mut().zip(runs).for_each(|(program, &runs)| program.runs = runs);
+        let mut profile = self.profile_with(|program, body| {
+            body.map_or(count(runs, program), |body| count(entries, body))
+        });
+        profile
+            .programs
+            .iter_mut()
+            .zip(runs)
+            .for_each(|(program, &runs)| program.runs = runs);
         profile
     }
 
@@ -53,7 +70,8 @@ impl Model {
         for (index, program) in profile.programs.iter_mut().enumerate() {
             for (step, frequency) in program.steps.iter_mut().zip(&mut frequencies) {
                 step.executions = count(index, frequency.body).saturating_mul(frequency.times);
-                step.seconds = step.executions as f64 * step.cycles.total() as f64 / self.chip.clock_hz;
+                step.seconds =
+                    step.executions as f64 * step.cycles.total() as f64 / self.chip.clock_hz;
             }
         }
         profile
@@ -62,27 +80,50 @@ impl Model {
     /// Fails, saying where and what to change, if any tile needs more memory than it has.
     pub fn check_fits(&self) -> Result<()> {
         let profile = &self.tiled.profile;
-        let Some(tiles) = profile.tiles().filter(|tiles| !tiles.fits()) else { return Ok(()) };
+        let Some(tiles) = profile.tiles().filter(|tiles| !tiles.fits()) else {
+            return Ok(());
+        };
         let (fullest, has) = (tiles.fullest(), tiles.bytes_per_tile);
         let mut message = format!(
             "the graph does not fit {}: tile {fullest} needs {} bytes and has {has}, and {} of the {} tiles overflow.",
-            profile.device, tiles.max_tile_bytes(), tiles.overflowing(), tiles.usage.len()
+            profile.device,
+            tiles.max_tile_bytes(),
+            tiles.overflowing(),
+            tiles.usage.len()
         );
-        let _ = match self.tiled.peak_step.and_then(|index| Some((index, profile.steps().nth(index)?))) {
-            Some((index, step)) => write!(message, "\nIt is fullest in step {index}, {:?} ({}).", step.name, step.kind),
+        let _ = match self
+            .tiled
+            .peak_step
+            .and_then(|index| Some((index, profile.steps().nth(index)?)))
+        {
+            Some((index, step)) => write!(
+                message,
+                "\nIt is fullest in step {index}, {:?} ({}).",
+                step.name, step.kind
+            ),
             None => write!(message, "\nIt is as full in every step."),
         };
         let largest = profile.memory.largest.iter().take(NAMED_VARIABLES);
-        let largest: Vec<_> = largest.map(|variable| format!("\n  {:>12} bytes  {}", variable.bytes, variable.name)).collect();
+        let largest: Vec<_> = largest
+            .map(|variable| format!("\n  {:>12} bytes  {}", variable.bytes, variable.name))
+            .collect();
         if !largest.is_empty() {
             message += &format!(" The largest live variables there:{}", largest.concat());
         }
-        Err(Error::out_of_memory(format_args!("{message}\n{}", advice(tiles))))
+        Err(Error::out_of_memory(format_args!(
+            "{message}\n{}",
+            advice(tiles)
+        )))
     }
 
     /// The programs with each convolution replaced by the pieces of its plan.
     pub fn lower(&self) -> Result<Lowered> {
-        values::lower(&self.chip, &self.definition, &self.programs, &self.tiled.schedules)
+        values::lower(
+            &self.chip,
+            &self.definition,
+            &self.programs,
+            &self.tiled.schedules,
+        )
     }
 }
 
@@ -92,9 +133,12 @@ fn advice(tiles: &tremula_report::Tiles) -> String {
     let all = has * tiles.usage.len() as f64;
     if lasting > all {
         let chips = (lasting / all * tiles.chips as f64).ceil();
-        format!("The tensors that are always live take {lasting} bytes, and all the tiles have {all}. Use smaller tensors, a narrower type, more tiles or at least {chips} chips.")
+        format!(
+            "The tensors that are always live take {lasting} bytes, and all the tiles have {all}. Use smaller tensors, a narrower type, more tiles or at least {chips} chips."
+        )
     } else if fullest.code as f64 > has / 2.0 {
-        "Much of it is code. Share repeated steps with a loop or a function, or use larger tiles.".into()
+        "Much of it is code. Share repeated steps with a loop or a function, or use larger tiles."
+            .into()
     } else if (fullest.code + fullest.always_live) as f64 > has {
         "Tensors that are always live overflow it on their own. Map them more evenly, or use a narrower type or more tiles.".into()
     } else {

@@ -40,7 +40,10 @@ pub(crate) struct Round {
 
 impl Round {
     pub fn compute(compute: f64) -> Self {
-        Self { compute, ..Self::default() }
+        Self {
+            compute,
+            ..Self::default()
+        }
     }
 
     /// Both rounds' work, done by the same tiles under one sync.
@@ -63,7 +66,11 @@ impl Round {
 
     /// The work of `count` such rounds.
     pub fn times(self, count: f64) -> Self {
-        Self { exchange: self.exchange * count, link: self.link * count, compute: self.compute * count }
+        Self {
+            exchange: self.exchange * count,
+            link: self.link * count,
+            compute: self.compute * count,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

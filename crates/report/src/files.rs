@@ -8,7 +8,9 @@ use crate::Profile;
 /// Writes `text` to `path`, whole or not at all. An error names the file.
 pub fn write_file(path: &Path, text: &str) -> io::Result<()> {
     let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
         let mut builder = tempfile::Builder::new();
         // A report is an ordinary file, not a secret one as a temporary file is by default.
         #[cfg(unix)]
@@ -33,5 +35,8 @@ impl Profile {
 }
 
 fn cannot_write(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot write {}: {}", path.display(), error.kind()))
+    io::Error::new(
+        error.kind(),
+        format!("cannot write {}: {}", path.display(), error.kind()),
+    )
 }

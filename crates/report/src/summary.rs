@@ -23,7 +23,13 @@ pub struct SummaryOptions {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_summary(f, SummaryOptions { show_execution_steps: true, show_var_storage: true })
+        self.write_summary(
+            f,
+            SummaryOptions {
+                show_execution_steps: true,
+                show_var_storage: true,
+            },
+        )
     }
 }
 
@@ -31,22 +37,46 @@ impl Profile {
     /// The target, the graph, the memory and the execution, as text.
     pub fn summary(&self, options: SummaryOptions) -> String {
         let mut text = String::new();
-        self.write_summary(&mut text, options).expect("a string takes any text");
+        self.write_summary(&mut text, options)
+            .expect("a string takes any text");
         text
     }
 
     fn write_summary(&self, out: &mut dyn Write, options: SummaryOptions) -> fmt::Result {
-        writeln!(out, "Target\n  {}: {}", printable(&self.device), self.machine())?;
+        writeln!(
+            out,
+            "Target\n  {}: {}",
+            printable(&self.device),
+            self.machine()
+        )?;
         if let Some(tiles) = self.tiles() {
-            let [vertices, sets, variables] = [tiles.vertices, tiles.compute_sets, tiles.variables].map(units::count);
-            writeln!(out, "\nGraph\n  {vertices} vertices, {sets} compute sets, {variables} variables")?;
+            let [vertices, sets, variables] =
+                [tiles.vertices, tiles.compute_sets, tiles.variables].map(units::count);
+            writeln!(
+                out,
+                "\nGraph\n  {vertices} vertices, {sets} compute sets, {variables} variables"
+            )?;
         }
         self.write_memory(out, options)?;
         self.write_execution(out)?;
-        for (index, program) in self.programs.iter().enumerate().filter(|_| options.show_execution_steps) {
+        for (index, program) in self
+            .programs
+            .iter()
+            .enumerate()
+            .filter(|_| options.show_execution_steps)
+        {
             writeln!(out, "\nSteps of program {index}")?;
-            let (header, seconds) = (self.step_columns().iter().map(|name| name.to_string()).collect(), program.seconds());
-            let rows = program.steps.iter().map(|step| self.step_row(step, seconds));
+            let (header, seconds) = (
+                self.step_columns()
+                    .iter()
+                    .map(|name| name.to_string())
+                    .collect(),
+                program.seconds(),
+            );
+            let rows = program
+                .steps
+                .iter()
+                .map(|step| self.step_row(step, seconds));
             table(out, 2, std::iter::once(header).chain(rows).collect())?;
         }
         Ok(())
@@ -55,19 +85,42 @@ impl Profile {
     fn write_memory(&self, out: &mut dyn Write, options: SummaryOptions) -> fmt::Result {
         let total = self.memory.total();
         writeln!(out, "\nMemory: {}", units::bytes(total))?;
-        let row = |(name, bytes): &(String, u64)| vec![name.clone(), units::bytes(*bytes), units::percent(*bytes as f64, total as f64)];
+        let row = |(name, bytes): &(String, u64)| {
+            vec![
+                name.clone(),
+                units::bytes(*bytes),
+                units::percent(*bytes as f64, total as f64),
+            ]
+        };
         table(out, 1, self.memory.parts.iter().map(row).collect())?;
-        self.tiles().map_or(Ok(()), |tiles| write_tiles(out, tiles))?;
+        self.tiles()
+            .map_or(Ok(()), |tiles| write_tiles(out, tiles))?;
         if options.show_var_storage && !self.memory.largest.is_empty() {
-            let place = self.tiles().map(|tiles| format!(" at the peak of tile {}", tiles.fullest()));
+            let place = self
+                .tiles()
+                .map(|tiles| format!(" at the peak of tile {}", tiles.fullest()));
             writeln!(out, "\nLargest variables{}", place.unwrap_or_default())?;
-            table(out, 1, self.memory.largest.iter().map(|variable| vec![variable.name.clone(), units::bytes(variable.bytes)]).collect())?;
+            table(
+                out,
+                1,
+                self.memory
+                    .largest
+                    .iter()
+                    .map(|variable| vec![variable.name.clone(), units::bytes(variable.bytes)])
+                    .collect(),
+            )?;
         }
         Ok(())
     }
 
     fn write_execution(&self, out: &mut dyn Write) -> fmt::Result {
-        let (seconds, runs) = (self.seconds(), self.programs.iter().map(|program| program.runs).sum::<u64>());
+        let (seconds, runs) = (
+            self.seconds(),
+            self.programs
+                .iter()
+                .map(|program| program.runs)
+                .sum::<u64>(),
+        );
         let basis = match (runs, self.tiles()) {
             (0, None) => return writeln!(out, "\nExecution: no run was recorded"),
             (0, Some(_)) => "estimated for one run of each program".into(),
@@ -78,17 +131,40 @@ impl Profile {
         if self.tiles().is_some() {
             let phases = self.cycles_by_phase();
             let total = phases.into_iter().fold(0, u64::saturating_add);
-            let row = |(name, cycles): (&str, u64)| vec![name.into(), units::count(cycles), units::percent(cycles as f64, total as f64)];
-            let phases = PHASES.into_iter().zip(phases).filter(|(_, cycles)| *cycles > 0);
-            table(out, 1, phases.chain([("total cycles", total)]).map(row).collect())?;
+            let row = |(name, cycles): (&str, u64)| {
+                vec![
+                    name.into(),
+                    units::count(cycles),
+                    units::percent(cycles as f64, total as f64),
+                ]
+            };
+            let phases = PHASES
+                .into_iter()
+                .zip(phases)
+                .filter(|(_, cycles)| *cycles > 0);
+            table(
+                out,
+                1,
+                phases.chain([("total cycles", total)]).map(row).collect(),
+            )?;
             writeln!(out, "\nBy kind of step")?;
         }
         let mut kinds = BTreeMap::<&str, (u64, f64)>::new();
         for step in self.steps().filter(|step| step.executions > 0) {
             let (executions, time) = kinds.entry(&step.kind).or_default();
-            (*executions, *time) = (executions.saturating_add(step.executions), *time + step.seconds);
+            (*executions, *time) = (
+                executions.saturating_add(step.executions),
+                *time + step.seconds,
+            );
         }
-        let row = |(kind, (executions, time)): (&str, _)| vec![kind.into(), format!("{}x", units::count(executions)), units::time(time), units::percent(time, seconds)];
+        let row = |(kind, (executions, time)): (&str, _)| {
+            vec![
+                kind.into(),
+                format!("{}x", units::count(executions)),
+                units::time(time),
+                units::percent(time, seconds),
+            ]
+        };
         table(out, 1, kinds.into_iter().map(row).collect())
     }
 }
@@ -97,23 +173,67 @@ fn write_tiles(out: &mut dyn Write, tiles: &Tiles) -> fmt::Result {
     let most = tiles.max_tile_bytes();
     let verdict = match tiles.overflowing() {
         0 => "it fits".into(),
-        count => format!("it does not fit, as {} tiles overflow", units::count(count as u64)),
+        count => format!(
+            "it does not fit, as {} tiles overflow",
+            units::count(count as u64)
+        ),
     };
-    writeln!(out, "\nFullest tiles: {} of {} bytes with gaps; {verdict}", units::count(most), units::count(tiles.bytes_per_tile))?;
+    writeln!(
+        out,
+        "\nFullest tiles: {} of {} bytes with gaps; {verdict}",
+        units::count(most),
+        units::count(tiles.bytes_per_tile)
+    )?;
     let mut order: Vec<_> = tiles.usage.iter().enumerate().collect();
     order.sort_by_key(|(_, tile)| std::cmp::Reverse(tile.with_gaps()));
-    let mut rows = vec![["tile", "code", "always live", "temporaries", "without gaps", "with gaps"].map(String::from).to_vec()];
+    let mut rows = vec![
+        [
+            "tile",
+            "code",
+            "always live",
+            "temporaries",
+            "without gaps",
+            "with gaps",
+        ]
+        .map(String::from)
+        .to_vec(),
+    ];
     for (index, tile) in order.into_iter().take(FULLEST_TILES) {
-        rows.push([index as u64, tile.code, tile.always_live, tile.temporary, tile.used(), tile.with_gaps()].map(units::count).to_vec());
+        rows.push(
+            [
+                index as u64,
+                tile.code,
+                tile.always_live,
+                tile.temporary,
+                tile.used(),
+                tile.with_gaps(),
+            ]
+            .map(units::count)
+            .to_vec(),
+        );
     }
     table(out, 0, rows)?;
 
     writeln!(out, "\nTiles by bytes used, without gaps")?;
-    let width = tiles.usage.iter().map(|tile| tile.used()).max().unwrap_or(0) / HISTOGRAM_ROWS + 1;
+    let width = tiles
+        .usage
+        .iter()
+        .map(|tile| tile.used())
+        .max()
+        .unwrap_or(0)
+        / HISTOGRAM_ROWS
+        + 1;
     for row in 0..HISTOGRAM_ROWS {
-        let count = tiles.usage.iter().filter(|tile| tile.used() / width == row).count();
+        let count = tiles
+            .usage
+            .iter()
+            .filter(|tile| tile.used() / width == row)
+            .count();
         let bar = "#".repeat((count * HISTOGRAM_WIDTH).div_ceil(tiles.usage.len().max(1)));
-        let line = format!("  under {:>9} {count:>6} {bar}", units::bytes(width.saturating_mul(row + 1)));
+        let line = format!(
+            "  under {:>9} {count:>6} {bar}",
+            units::bytes(width.saturating_mul(row + 1))
+        );
         writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
@@ -122,8 +242,18 @@ fn write_tiles(out: &mut dyn Write, tiles: &Tiles) -> fmt::Result {
 /// A user's name may hold line breaks or a terminal's escape codes.
 fn printable(text: &str) -> String {
     let skipped = text.chars().count().saturating_sub(LONGEST_CELL);
-    let kept = text.chars().skip(skipped).map(|letter| if letter.is_control() { '\u{fffd}' } else { letter });
-    (skipped > 0).then_some('…').into_iter().chain(kept).collect()
+    let kept = text.chars().skip(skipped).map(|letter| {
+        if letter.is_control() {
+            '\u{fffd}'
+        } else {
+            letter
+        }
+    });
+    (skipped > 0)
+        .then_some('…')
+        .into_iter()
+        .chain(kept)
+        .collect()
 }
 
 /// Aligns the first `text_columns` columns to the left, and the rest to the right.
@@ -135,7 +265,11 @@ fn table(out: &mut dyn Write, text_columns: usize, mut rows: Vec<Vec<String>>) -
     }
     for row in rows {
         for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
-            if column < text_columns { write!(out, "  {cell:<width$}")? } else { write!(out, "  {cell:>width$}")? }
+            if column < text_columns {
+                write!(out, "  {cell:<width$}")?
+            } else {
+                write!(out, "  {cell:>width$}")?
+            }
         }
         writeln!(out)?;
     }

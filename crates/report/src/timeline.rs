@@ -3,11 +3,23 @@
 use crate::{Cycles, Hardware, Host, Profile, ProgramProfile, Step, units};
 
 /// The phases of a step on tiles, in the order in which they happen.
-pub(crate) const PHASES: [&str; 5] = ["sync", "exchange", "global exchange", "host exchange", "compute"];
+pub(crate) const PHASES: [&str; 5] = [
+    "sync",
+    "exchange",
+    "global exchange",
+    "host exchange",
+    "compute",
+];
 
 impl Cycles {
     pub(crate) fn by_phase(&self) -> [u64; 5] {
-        [self.sync, self.exchange, self.global_exchange, self.host_exchange, self.compute]
+        [
+            self.sync,
+            self.exchange,
+            self.global_exchange,
+            self.host_exchange,
+            self.compute,
+        ]
     }
 }
 
@@ -29,7 +41,12 @@ impl ProgramProfile {
         let (mut spans, mut start) = (Vec::new(), 0.0);
         for step in self.steps.iter().filter(|step| step.seconds > 0.0) {
             let mut push = |lane, seconds| {
-                spans.push(Span { step, lane, start, seconds });
+                spans.push(Span {
+                    step,
+                    lane,
+                    start,
+                    seconds,
+                });
                 start += seconds;
             };
             match step.cycles.total() as f64 {
@@ -55,12 +72,22 @@ impl Step {
         if self.seconds <= 0.0 || (self.flops == 0 && self.bytes == 0) {
             return None;
         }
-        let [flops, bytes] = [self.flops, self.bytes].map(|work| work as f64 * self.executions as f64 / self.seconds);
+        let [flops, bytes] = [self.flops, self.bytes]
+            .map(|work| work as f64 * self.executions as f64 / self.seconds);
         let share = |rate: f64, limit: f64| (limit > 0.0).then(|| rate / limit);
-        let (arithmetic, memory) = (share(flops, host.peak_flops), share(bytes, host.memory_bandwidth));
+        let (arithmetic, memory) = (
+            share(flops, host.peak_flops),
+            share(bytes, host.memory_bandwidth),
+        );
         Some(match flops > 0.0 && arithmetic >= memory {
-            true => Speed { text: units::flop_rate(flops), share: arithmetic },
-            false => Speed { text: units::byte_rate(bytes), share: memory },
+            true => Speed {
+                text: units::flop_rate(flops),
+                share: arithmetic,
+            },
+            false => Speed {
+                text: units::byte_rate(bytes),
+                share: memory,
+            },
         })
     }
 }
@@ -71,9 +98,18 @@ impl Profile {
         let plural = |count: usize| if count == 1 { "" } else { "s" };
         match &self.hardware {
             Hardware::Host(host) => {
-                let mut line = format!("{}, {} thread{}", host.description, host.threads, plural(host.threads));
+                let mut line = format!(
+                    "{}, {} thread{}",
+                    host.description,
+                    host.threads,
+                    plural(host.threads)
+                );
                 if host.peak_flops > 0.0 {
-                    line += &format!("; its limits are {} and {}", units::flop_rate(host.peak_flops), units::byte_rate(host.memory_bandwidth));
+                    line += &format!(
+                        "; its limits are {} and {}",
+                        units::flop_rate(host.peak_flops),
+                        units::byte_rate(host.memory_bandwidth)
+                    );
                 }
                 line
             }
@@ -85,7 +121,11 @@ impl Profile {
                 units::count(tiles.usage.len() as u64),
                 plural(tiles.usage.len()),
                 units::bytes(tiles.bytes_per_tile),
-                units::bytes(tiles.bytes_per_tile.saturating_mul(tiles.usage.len() as u64)),
+                units::bytes(
+                    tiles
+                        .bytes_per_tile
+                        .saturating_mul(tiles.usage.len() as u64)
+                ),
             ),
         }
     }
@@ -94,7 +134,9 @@ impl Profile {
     pub(crate) fn cycles_by_phase(&self) -> [u64; 5] {
         self.steps().fold([0; 5], |sums, step| {
             let cycles = step.cycles.by_phase();
-            std::array::from_fn(|phase| sums[phase].saturating_add(cycles[phase].saturating_mul(step.executions)))
+            std::array::from_fn(|phase| {
+                sums[phase].saturating_add(cycles[phase].saturating_mul(step.executions))
+            })
         })
     }
 
@@ -105,26 +147,63 @@ impl Profile {
     /// The steps of a program as a table whose first two columns are text and the rest numbers.
     pub(crate) fn step_columns(&self) -> &'static [&'static str] {
         match self.hardware {
-            Hardware::Host(_) => &["step", "kind", "runs", "time each", "share", "speed", "of limit", "memory"],
-            Hardware::Tiles(_) => &["step", "kind", "runs", "cycles each", "share", "sync", "exchange", "compute", "tiles", "fullest tile"],
+            Hardware::Host(_) => &[
+                "step",
+                "kind",
+                "runs",
+                "time each",
+                "share",
+                "speed",
+                "of limit",
+                "memory",
+            ],
+            Hardware::Tiles(_) => &[
+                "step",
+                "kind",
+                "runs",
+                "cycles each",
+                "share",
+                "sync",
+                "exchange",
+                "compute",
+                "tiles",
+                "fullest tile",
+            ],
         }
     }
 
     /// A step's row of that table, in a program that took `seconds`.
     pub(crate) fn step_row(&self, step: &Step, seconds: f64) -> Vec<String> {
-        let mut row = vec![step.name.clone(), step.kind.clone(), units::count(step.executions)];
+        let mut row = vec![
+            step.name.clone(),
+            step.kind.clone(),
+            units::count(step.executions),
+        ];
         let share = units::percent(step.seconds, seconds);
         match &self.hardware {
             Hardware::Host(_) if step.executions == 0 => row.extend(["-"; 4].map(String::from)),
             Hardware::Host(host) => {
                 let speed = step.speed(host);
-                let of_limit = speed.as_ref().and_then(|speed| speed.share).map(|share| units::percent(share, 1.0));
-                let [speed, of_limit] = [speed.map(|speed| speed.text), of_limit].map(|cell| cell.unwrap_or("-".into()));
-                row.extend([units::time(step.seconds / step.executions as f64), share, speed, of_limit]);
+                let of_limit = speed
+                    .as_ref()
+                    .and_then(|speed| speed.share)
+                    .map(|share| units::percent(share, 1.0));
+                let [speed, of_limit] = [speed.map(|speed| speed.text), of_limit]
+                    .map(|cell| cell.unwrap_or("-".into()));
+                row.extend([
+                    units::time(step.seconds / step.executions as f64),
+                    share,
+                    speed,
+                    of_limit,
+                ]);
             }
             Hardware::Tiles(_) => {
                 let Cycles { sync, compute, .. } = step.cycles;
-                let exchange = step.cycles.total().saturating_sub(sync).saturating_sub(compute);
+                let exchange = step
+                    .cycles
+                    .total()
+                    .saturating_sub(sync)
+                    .saturating_sub(compute);
                 row.extend([units::count(step.cycles.total()), share]);
                 row.extend([sync, exchange, compute, step.active_tiles as u64].map(units::count));
             }

@@ -11,10 +11,16 @@ impl Profile {
         let mut events = Vec::new();
         for (pid, program) in self.programs.iter().enumerate() {
             let name = format!("{}, program {pid}", self.device);
-            events.push(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}).to_string());
+            events.push(
+                json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
+                    .to_string(),
+            );
             let mut lanes = Vec::new();
             for span in program.spans() {
-                let tid = lanes.iter().position(|lane| *lane == span.lane).unwrap_or(lanes.len());
+                let tid = lanes
+                    .iter()
+                    .position(|lane| *lane == span.lane)
+                    .unwrap_or(lanes.len());
                 if tid == lanes.len() {
                     lanes.push(span.lane);
                     events.push(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": span.lane}}).to_string());
@@ -25,6 +31,9 @@ impl Profile {
                 events.push(json!({"ph": "C", "name": "live memory", "pid": pid, "ts": ts, "args": {"bytes": step.live_bytes}}).to_string());
             }
         }
-        format!("{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+        format!(
+            "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n",
+            events.join(",\n")
+        )
     }
 }

@@ -16,7 +16,11 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
 }
 
 pub(crate) fn bytes(bytes: u64) -> String {
-    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+    scaled(
+        bytes as f64,
+        1024.0,
+        &["B", "KiB", "MiB", "GiB", "TiB", "PiB"],
+    )
 }
 
 pub(crate) fn time(seconds: f64) -> String {
@@ -24,7 +28,11 @@ pub(crate) fn time(seconds: f64) -> String {
 }
 
 pub(crate) fn flop_rate(per_second: f64) -> String {
-    scaled(per_second, 1000.0, &["FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s"])
+    scaled(
+        per_second,
+        1000.0,
+        &["FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s"],
+    )
 }
 
 pub(crate) fn byte_rate(per_second: f64) -> String {
@@ -44,5 +52,12 @@ pub(crate) fn count(count: u64) -> String {
 }
 
 pub(crate) fn percent(part: f64, whole: f64) -> String {
-    format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+    format!(
+        "{:.1}%",
+        if whole > 0.0 {
+            100.0 * part / whole
+        } else {
+            0.0
+        }
+    )
 }

@@ -59,9 +59,20 @@ impl Device {
 
     /// The same model, with the keys of a JSON file changed in its [`Chip`].
     pub fn with_chip_file(self, path: impl AsRef<Path>) -> Result<Self> {
-        let refuse = || Error::invalid(format_args!("a chip description applies to an IPU model, not to {self}"));
-        let chip = self.chip.as_ref().ok_or_else(refuse)?.with_file(path.as_ref())?;
-        Ok(Self { threads: self.threads, ..Self::ipu_model(chip)? })
+        let refuse = || {
+            Error::invalid(format_args!(
+                "a chip description applies to an IPU model, not to {self}"
+            ))
+        };
+        let chip = self
+            .chip
+            .as_ref()
+            .ok_or_else(refuse)?
+            .with_file(path.as_ref())?;
+        Ok(Self {
+            threads: self.threads,
+            ..Self::ipu_model(chip)?
+        })
     }
 
     /// The chip, if the device is a model of one.
@@ -71,7 +82,9 @@ impl Device {
 
     /// Every device that can be opened, at its default size.
     pub fn list() -> Vec<Self> {
-        let models = [Chip::ipu2(), Chip::ipu21()].into_iter().flat_map(Self::ipu_model);
+        let models = [Chip::ipu2(), Chip::ipu21()]
+            .into_iter()
+            .flat_map(Self::ipu_model);
         std::iter::once(Self::cpu()).chain(models).collect()
     }
 
@@ -120,7 +133,11 @@ impl Device {
             options.tiles_per_ipu.unwrap_or(self.target.tiles_per_ipu()),
         )?;
         let tiles_per_ipu = target.tiles_per_ipu();
-        let chip = self.chip.map(|chip| Chip { ipus, tiles_per_ipu, ..chip });
+        let chip = self.chip.map(|chip| Chip {
+            ipus,
+            tiles_per_ipu,
+            ..chip
+        });
         Ok(Self {
             target: chip.as_ref().map_or(Ok(target), Chip::target)?,
             chip,

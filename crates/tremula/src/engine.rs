@@ -146,7 +146,9 @@ impl Engine {
 
     /// The steps, plans and memory, with the times of the runs made while profiling was on.
     pub fn profile(&self) -> Profile {
-        self.tally.as_ref().map_or_else(|| self.instance.profile(), Tally::profile)
+        self.tally
+            .as_ref()
+            .map_or_else(|| self.instance.profile(), Tally::profile)
     }
 
     /// The plan of each step, with any generated code.

@@ -73,7 +73,10 @@ impl EngineOptions {
     /// Sets [`allow_out_of_memory`](field@Self::allow_out_of_memory).
     #[must_use]
     pub fn allow_out_of_memory(self, allow_out_of_memory: bool) -> Self {
-        Self { allow_out_of_memory, ..self }
+        Self {
+            allow_out_of_memory,
+            ..self
+        }
     }
 
     /// Sets [`weight_cache`](field@Self::weight_cache).
@@ -139,7 +142,13 @@ impl Options for EngineOptions {
     }
 
     fn entries(&self) -> Vec<(&'static str, String)> {
-        let switches = [self.optimise, self.instrument, self.allow_out_of_memory, self.auto_report].map(|on| on.print());
+        let switches = [
+            self.optimise,
+            self.instrument,
+            self.allow_out_of_memory,
+            self.auto_report,
+        ]
+        .map(|on| on.print());
         let values = switches
             .into_iter()
             .chain([self.auto_report_directory.print()]);

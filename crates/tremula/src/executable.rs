@@ -46,7 +46,11 @@ impl Executable {
             interrupt: options.interrupt.clone(),
         };
         let code = match device.chip() {
-            None => Code::Cpu(Arc::new(Compiled::new(graph.definition(), &programs, for_cpu)?)),
+            None => Code::Cpu(Arc::new(Compiled::new(
+                graph.definition(),
+                &programs,
+                for_cpu,
+            )?)),
             Some(chip) => Code::Model(Arc::new(Modelled::new(chip, graph, &programs, for_cpu)?)),
         };
         let executable = Self { code, options };
@@ -60,7 +64,8 @@ impl Executable {
     /// Fails if the graph does not fit an IPU model's tiles, saying where and what to change.
     /// Compiling does the same, unless [`EngineOptions`] allow it to run out of memory.
     pub fn check_fit(&self) -> Result<()> {
-        self.modelled().map_or(Ok(()), |modelled| modelled.model.check_fits())
+        self.modelled()
+            .map_or(Ok(()), |modelled| modelled.model.check_fits())
     }
 
     /// The steps, plans and memory, with nothing measured.

@@ -22,9 +22,19 @@ struct Values {
 }
 
 impl Modelled {
-    pub fn new(chip: &Chip, graph: &Graph, programs: &[Sequence], for_cpu: tremula_cpu::Options) -> Result<Self> {
+    pub fn new(
+        chip: &Chip,
+        graph: &Graph,
+        programs: &[Sequence],
+        for_cpu: tremula_cpu::Options,
+    ) -> Result<Self> {
         let model = Model::compile(chip, graph.definition(), programs)?;
-        Ok(Self { model, programs: programs.len(), for_cpu, values: OnceLock::new() })
+        Ok(Self {
+            model,
+            programs: programs.len(),
+            for_cpu,
+            values: OnceLock::new(),
+        })
     }
 
     pub fn on_cpu(&self) -> Result<Arc<Compiled>> {
@@ -34,10 +44,20 @@ impl Modelled {
     fn values(&self) -> Result<&Values> {
         let compile = || {
             let lowered = self.model.lower()?;
-            let compiled = Compiled::new(lowered.graph.definition(), &lowered.programs, self.for_cpu.clone())?;
-            Ok(Values { compiled: Arc::new(compiled), counters: lowered.counters })
+            let compiled = Compiled::new(
+                lowered.graph.definition(),
+                &lowered.programs,
+                self.for_cpu.clone(),
+            )?;
+            Ok(Values {
+                compiled: Arc::new(compiled),
+                counters: lowered.counters,
+            })
         };
-        self.values.get_or_init(compile).as_ref().map_err(Clone::clone)
+        self.values
+            .get_or_init(compile)
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }
 
@@ -56,10 +76,22 @@ impl Tally {
     pub fn new(modelled: &Arc<Modelled>) -> Result<Self> {
         let (counters, bodies) = modelled.values()?.counters.unzip();
         let zeros = vec![0; bodies.unwrap_or(0)];
-        Ok(Self { is_on: false, modelled: modelled.clone(), counters, runs: vec![0; modelled.programs], readings: [zeros.clone(), zeros.clone()], entries: zeros })
+        Ok(Self {
+            is_on: false,
+            modelled: modelled.clone(),
+            counters,
+            runs: vec![0; modelled.programs],
+            readings: [zeros.clone(), zeros.clone()],
+            entries: zeros,
+        })
     }
 
-    pub fn record(&mut self, program: usize, instance: &mut Instance, run: impl FnOnce(&mut Instance) -> Result<()>) -> Result<()> {
+    pub fn record(
+        &mut self,
+        program: usize,
+        instance: &mut Instance,
+        run: impl FnOnce(&mut Instance) -> Result<()>,
+    ) -> Result<()> {
         self.read(0, instance)?;
         run(instance)?;
         self.read(1, instance)?;
@@ -73,12 +105,17 @@ impl Tally {
 
     fn read(&mut self, reading: usize, instance: &mut Instance) -> Result<()> {
         let values = &mut self.readings[reading];
-        self.counters.as_ref().map_or(Ok(()), |counters| instance.read(&mut Output::new(counters, values)))
+        self.counters.as_ref().map_or(Ok(()), |counters| {
+            instance.read(&mut Output::new(counters, values))
+        })
     }
 
     pub fn profile(&self) -> Profile {
         match self.runs.iter().any(|&runs| runs > 0) {
-            true => self.modelled.model.profile_of_runs(&self.runs, &self.entries),
+            true => self
+                .modelled
+                .model
+                .profile_of_runs(&self.runs, &self.entries),
             false => self.modelled.model.profile(),
         }
     }

@@ -7,7 +7,8 @@ use clap::Args;
 use tremula::conv::MatMulParams;
 use tremula::options::{MatMulOptions, PartialsType};
 use tremula::{
-    Distribution, ElementType, Function, Graph, QuarterFormat, QuarterMetadata, ReduceOp, Reduction, Sequence, Tensor,
+    Distribution, ElementType, Function, Graph, QuarterFormat, QuarterMetadata, ReduceOp,
+    Reduction, Sequence, Tensor,
 };
 
 use crate::array::{Array, Encoding};
@@ -68,7 +69,10 @@ impl Flags {
         match self.shape.as_ref().map(|shape| &shape.0[..]) {
             None => Ok([self.size; 3]),
             Some(&[m, k, n]) => Ok([m, k, n]),
-            Some(other) => bail!("--shape takes three sizes, '{{M,K,N}}', not {}", other.len()),
+            Some(other) => bail!(
+                "--shape takes three sizes, '{{M,K,N}}', not {}",
+                other.len()
+            ),
         }
     }
 }
@@ -81,40 +85,77 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     let matmul_options = options.apply(flags.options())?;
     options.finish()?;
     let ([m, k, n], groups, iterations) = (flags.sizes()?, flags.groups, flags.iterations.get());
-    let output_type = if flags.ty.is_fp8() { ElementType::Half } else { flags.ty };
+    let output_type = if flags.ty.is_fp8() {
+        ElementType::Half
+    } else {
+        flags.ty
+    };
     let params = MatMulParams::new(flags.ty, output_type, &[groups, m, k], &[groups, k, n])?;
-    let name = if flags.shape.is_some() { format!("{m}x{k} by {k}x{n}") } else { format!("{n}x{n}") };
-    runner.console.say(format_args!("Matrix {name} multiplication iterations = {iterations}"));
-    runner.console.say(format_args!("Device attach: {}", runner.attach_time));
+    let name = if flags.shape.is_some() {
+        format!("{m}x{k} by {k}x{n}")
+    } else {
+        format!("{n}x{n}")
+    };
+    runner.console.say(format_args!(
+        "Matrix {name} multiplication iterations = {iterations}"
+    ));
+    runner
+        .console
+        .say(format_args!("Device attach: {}", runner.attach_time));
 
     let (stopwatch, graph) = (Stopwatch::start(), runner.graph());
-    let (programs, tensors) = build(&graph, &params, &matmul_options, flags.shape.is_none(), iterations)?;
+    let (programs, tensors) = build(
+        &graph,
+        &params,
+        &matmul_options,
+        flags.shape.is_none(),
+        iterations,
+    )?;
     let samples = samples(&tensors)?;
-    let handles = samples.iter().map(|sample| graph.host_read_bytes(sample, "sample")).collect::<Result<Vec<_>, _>>()?;
-    runner.console.say(format_args!("Build program: {}", stopwatch.elapsed()));
+    let handles = samples
+        .iter()
+        .map(|sample| graph.host_read_bytes(sample, "sample"))
+        .collect::<Result<Vec<_>, _>>()?;
+    runner
+        .console
+        .say(format_args!("Build program: {}", stopwatch.elapsed()));
 
     let stopwatch = Stopwatch::start();
     let engine = runner.compile(&graph, &programs, ITERATE)?;
-    runner.console.say(format_args!("Graph compilation: {}", stopwatch.elapsed()));
-    let Some(mut engine) = engine else { return Ok(()) };
+    runner
+        .console
+        .say(format_args!("Graph compilation: {}", stopwatch.elapsed()));
+    let Some(mut engine) = engine else {
+        return Ok(());
+    };
 
     engine.run(FILL)?;
     runner.warm_up(&mut engine, MULTIPLY_ONCE)?;
     let [a, b, c] = [0, 1, 2].map(|index| download(&mut engine, &handles[index], &samples[index]));
     let encodings = operand_metadata(flags.shape.is_none(), k);
     let half_partials = flags.ty.is_fp8() || matmul_options.partials_type == PartialsType::Half;
-    check_product([a?, b?], encodings, &c?, runner.is_model() && half_partials).context("Validation failed")?;
+    check_product([a?, b?], encodings, &c?, runner.is_model() && half_partials)
+        .context("Validation failed")?;
 
     let elapsed = runner.time(&mut engine, ITERATE)?;
     let last = download(&mut engine, &handles[2], &samples[2])?;
-    ensure!(last.values().iter().all(|value| value.is_finite()), "Validation failed: the products overflowed");
+    ensure!(
+        last.values().iter().all(|value| value.is_finite()),
+        "Validation failed: the products overflowed"
+    );
 
     let flops = groups as f64 * m as f64 * n as f64 * (2.0 * k as f64 - 1.0).max(0.0);
     let each = elapsed.wall / iterations as f64;
     let console = &mut runner.console;
     console.say(format_args!("{iterations} Program runs took : {elapsed}"));
-    console.say(format_args!("elapsed time: {} ms", (elapsed.wall * 1e3) as u64));
-    console.say(format_args!("average kernel run time: {:.1} us", each * 1e6 / groups.max(1) as f64));
+    console.say(format_args!(
+        "elapsed time: {} ms",
+        (elapsed.wall * 1e3) as u64
+    ));
+    console.say(format_args!(
+        "average kernel run time: {:.1} us",
+        each * 1e6 / groups.max(1) as f64
+    ));
     console.say(format_args!("GFLOPS: {:.6}", flops / each / 1e9));
     runner.report_speed(flops, each)
 }
@@ -128,8 +169,14 @@ fn build(
     iterations: u64,
 ) -> Result<([Sequence; 3], [Tensor; 3])> {
     let [mut fill, mut iterate, mut once] = Default::default();
-    let mut operands = [graph.create_matmul_lhs(params, options, "A")?, graph.create_matmul_rhs(params, options, "B")?];
-    for (operand, metadata) in operands.iter_mut().zip(operand_metadata(feeds_back, params.convolution().in_channels)) {
+    let mut operands = [
+        graph.create_matmul_lhs(params, options, "A")?,
+        graph.create_matmul_rhs(params, options, "B")?,
+    ];
+    for (operand, metadata) in operands.iter_mut().zip(operand_metadata(
+        feeds_back,
+        params.convolution().in_channels,
+    )) {
         if operand.element_type() == ElementType::Quarter {
             *operand = operand.with_metadata(&graph.quarter_metadata(metadata)?)?;
         }
@@ -140,15 +187,30 @@ fn build(
     if feeds_back {
         // Rows that sum to 1 make each product an average, so values stay finite however often they are fed back.
         let in_float = Reduction::new(ReduceOp::Add).output_type(ElementType::Float);
-        let values = if a.element_type().is_fp8() { graph.cast(&mut fill, &a, ElementType::Half)? } else { a.clone() };
-        let sums = graph.reduce(&mut fill, &values, &[2], in_float)?.expand(&[2])?;
+        let values = if a.element_type().is_fp8() {
+            graph.cast(&mut fill, &a, ElementType::Half)?
+        } else {
+            a.clone()
+        };
+        let sums = graph
+            .reduce(&mut fill, &values, &[2], in_float)?
+            .expand(&[2])?;
         let shares = values.cast(ElementType::Float) / sums.max(f32::MIN_POSITIVE);
-        let shares = a.metadata().map_or_else(|| shares.cast(a.element_type()), |format| shares.cast_quarter(format));
+        let shares = a.metadata().map_or_else(
+            || shares.cast(a.element_type()),
+            |format| shares.cast_quarter(format),
+        );
         graph.map_with_output(&mut fill, shares, &a)?;
     }
 
     let mut product = Sequence::new();
-    let c = graph.matmul_as(&mut product, &a, &b, params.convolution().output_type, options)?;
+    let c = graph.matmul_as(
+        &mut product,
+        &a,
+        &b,
+        params.convolution().output_type,
+        options,
+    )?;
     // A function, so that an IPU holds its code once.
     graph.call(&mut once, &Function::new(&product))?;
     let mut body = once.clone();
@@ -163,15 +225,32 @@ fn build(
 
 /// The formats of A and B if they are quarter. Rows that sum to 1 have small elements.
 fn operand_metadata(feeds_back: bool, k: usize) -> [QuarterMetadata; 2] {
-    let scale = if feeds_back { -(k.max(1).ilog2().min(7) as i32) } else { 0 };
-    [QuarterMetadata::new(QuarterFormat::F143, scale).unwrap_or_default(), QuarterMetadata::default()]
+    let scale = if feeds_back {
+        -(k.max(1).ilog2().min(7) as i32)
+    } else {
+        0
+    };
+    [
+        QuarterMetadata::new(QuarterFormat::F143, scale).unwrap_or_default(),
+        QuarterMetadata::default(),
+    ]
 }
 
 /// Values of both signs keep a long sum within half's range, but averages of them would dwindle to nothing.
-fn fill_uniformly(graph: &Graph, program: &mut Sequence, tensor: &Tensor, positive: bool) -> Result<()> {
-    let uniform = Distribution::Uniform { min: if positive { 0.0 } else { -1.0 }, max: 1.0 };
+fn fill_uniformly(
+    graph: &Graph,
+    program: &mut Sequence,
+    tensor: &Tensor,
+    positive: bool,
+) -> Result<()> {
+    let uniform = Distribution::Uniform {
+        min: if positive { 0.0 } else { -1.0 },
+        max: 1.0,
+    };
     let drawn_in = match tensor.element_type() {
-        ElementType::Float | ElementType::Half => return Ok(graph.random_with_output(program, uniform, tensor, None)?),
+        ElementType::Float | ElementType::Half => {
+            return Ok(graph.random_with_output(program, uniform, tensor, None)?);
+        }
         ElementType::Double => ElementType::Float,
         _ => ElementType::Half,
     };
@@ -186,13 +265,21 @@ fn samples([a, b, c]: &[Tensor; 3]) -> Result<[Tensor; 3]> {
         dims.iter().try_fold(tensor.clone(), |tensor, &dim| {
             // Counted from the end, where a ragged block is.
             let count = [3, 11, 13][dim];
-            tensor.reverse(dim)?.sub_sample((tensor.shape()[dim].saturating_sub(1) / (count - 1)).max(1), dim)
+            tensor.reverse(dim)?.sub_sample(
+                (tensor.shape()[dim].saturating_sub(1) / (count - 1)).max(1),
+                dim,
+            )
         })
     };
     Ok([pick(a, &[0, 1])?, pick(b, &[0, 2])?, pick(c, &[0, 1, 2])?])
 }
 
-fn check_product(operands: [Array; 2], metadata: [QuarterMetadata; 2], c: &Array, half_partials: bool) -> Result<()> {
+fn check_product(
+    operands: [Array; 2],
+    metadata: [QuarterMetadata; 2],
+    c: &Array,
+    half_partials: bool,
+) -> Result<()> {
     /// Partial sums are rounded each time that they pass between tiles, and the errors partly cancel.
     const HALF_PARTIALS_ROUNDINGS: u32 = 16;
     let (k, [rows, columns]) = (operands[0].shape[2], [c.shape[1], c.shape[2]]);
@@ -202,8 +289,19 @@ fn check_product(operands: [Array; 2], metadata: [QuarterMetadata; 2], c: &Array
     let (a, b, actual) = (a.values(), b.values(), c.values());
     let element = |position: usize| {
         let (row, column) = (position / columns, position % columns);
-        (0..k).map(|inner| a[row * k + inner] * b[(row / rows * k + inner) * columns + column]).sum()
+        (0..k)
+            .map(|inner| a[row * k + inner] * b[(row / rows * k + inner) * columns + column])
+            .sum()
     };
     let exact: Vec<f64> = (0..actual.len()).map(element).collect();
-    check::within_bound(&exact, &actual, c.encoding.ty, if half_partials { HALF_PARTIALS_ROUNDINGS } else { 1 })
+    check::within_bound(
+        &exact,
+        &actual,
+        c.encoding.ty,
+        if half_partials {
+            HALF_PARTIALS_ROUNDINGS
+        } else {
+            1
+        },
+    )
 }

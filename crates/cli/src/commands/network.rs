@@ -39,22 +39,54 @@ pub struct Flags {
 pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Result<()> {
     let conv_options = options.apply(ConvOptions::default().pass(Pass::InferenceFwd))?;
     options.finish()?;
-    ensure!(flags.ty.is_float(), "--type must be float, half or bfloat16, not {}", flags.ty);
+    ensure!(
+        flags.ty.is_float(),
+        "--type must be float, half or bfloat16, not {}",
+        flags.ty
+    );
 
     let graph = runner.graph();
-    let pictures = graph.variable(flags.ty, &[flags.batch, 3, flags.pixels, flags.pixels], "pictures")?;
+    let pictures = graph.variable(
+        flags.ty,
+        &[flags.batch, 3, flags.pixels, flags.pixels],
+        "pictures",
+    )?;
     let rng = fastrand::Rng::with_seed(0);
-    let mut builder = Builder { program: Sequence::new(), options: conv_options, rng, flops: 0.0 };
+    let mut builder = Builder {
+        program: Sequence::new(),
+        options: conv_options,
+        rng,
+        flops: 0.0,
+    };
     let scores = builder.resnet(&graph, flags.network, &pictures)?;
-    let (upload, handle) = (graph.host_write_bytes(&pictures, "pictures")?, graph.host_read_bytes(&scores, "scores")?);
-    runner.console.say(format_args!("{:?} on {pictures}, with seeded weights", flags.network));
+    let (upload, handle) = (
+        graph.host_write_bytes(&pictures, "pictures")?,
+        graph.host_read_bytes(&scores, "scores")?,
+    );
+    runner.console.say(format_args!(
+        "{:?} on {pictures}, with seeded weights",
+        flags.network
+    ));
 
-    let Builder { program, mut rng, flops, .. } = builder;
-    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else { return Ok(()) };
-    engine.write_bytes(upload.id(), Array::from_fn(flags.ty, pictures.shape(), |_| rng.f32())?.bytes())?;
+    let Builder {
+        program,
+        mut rng,
+        flops,
+        ..
+    } = builder;
+    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else {
+        return Ok(());
+    };
+    engine.write_bytes(
+        upload.id(),
+        Array::from_fn(flags.ty, pictures.shape(), |_| rng.f32())?.bytes(),
+    )?;
     let seconds = runner.time_warm(&mut engine, 0)?;
     let scores = download(&mut engine, &handle, &scores)?.values();
-    ensure!(scores.iter().all(|score| score.is_finite()), "Validation failed: a score is not finite");
+    ensure!(
+        scores.iter().all(|score| score.is_finite()),
+        "Validation failed: a score is not finite"
+    );
     runner.report_speed(flops, seconds)
 }
 
@@ -67,7 +99,12 @@ struct Builder {
 
 impl Builder {
     /// The network of He, Zhang, Ren and Sun (2015), with batch normalisation folded into the weights.
-    fn resnet(&mut self, graph: &Graph, architecture: Architecture, pictures: &Tensor) -> Result<Tensor> {
+    fn resnet(
+        &mut self,
+        graph: &Graph,
+        architecture: Architecture,
+        pictures: &Tensor,
+    ) -> Result<Tensor> {
         let (depths, is_bottleneck) = match architecture {
             Architecture::Resnet18 => ([2, 2, 2, 2], false),
             Architecture::Resnet34 => ([3, 4, 6, 3], false),
@@ -76,7 +113,11 @@ impl Builder {
         let stem = graph.named("stem");
         let mut x = self.conv(&stem, pictures, [64, 7, 2])?;
         x = stem.map(&mut self.program, x.relu())?;
-        let window = PoolDim { stride: 2, padding: [1, 1], ..PoolDim::new(3) };
+        let window = PoolDim {
+            stride: 2,
+            padding: [1, 1],
+            ..PoolDim::new(3)
+        };
         x = pool(&stem, &mut self.program, &x, Pooling::Max, &[window; 2])?;
         for (stage, depth) in depths.into_iter().enumerate() {
             for block in 0..depth {
@@ -85,7 +126,11 @@ impl Builder {
                     true => vec![[width, 1, 1], [width, 3, stride], [4 * width, 1, 1]],
                     false => vec![[width, 3, stride], [width, 3, 1]],
                 };
-                x = self.block(&graph.named(&format!("stage{}.{}", stage + 1, block + 1)), &x, &layers)?;
+                x = self.block(
+                    &graph.named(&format!("stage{}.{}", stage + 1, block + 1)),
+                    &x,
+                    &layers,
+                )?;
             }
         }
         self.classifier(&graph.named("classifier"), &x)
@@ -107,7 +152,12 @@ impl Builder {
         Ok(graph.map(&mut self.program, (&x + &shortcut).relu())?)
     }
 
-    fn conv(&mut self, graph: &Graph, input: &Tensor, [channels, kernel, stride]: [usize; 3]) -> Result<Tensor> {
+    fn conv(
+        &mut self,
+        graph: &Graph,
+        input: &Tensor,
+        [channels, kernel, stride]: [usize; 3],
+    ) -> Result<Tensor> {
         let (ty, shape, padding) = (input.element_type(), input.shape(), [kernel / 2; 2]);
         let params = ConvParams::builder(ty, &shape[2..], &[kernel; 2])
             .batch(shape[0])
@@ -119,7 +169,8 @@ impl Builder {
         let fan_in = shape[1] * kernel * kernel;
         let weights = self.parameters(graph, ty, &params.weights_shape(), fan_in, "weights")?;
         let biases = self.parameters(graph, ty, &[channels], fan_in, "biases")?;
-        let output = graph.convolution(&mut self.program, input, &weights, &params, &self.options)?;
+        let output =
+            graph.convolution(&mut self.program, input, &weights, &params, &self.options)?;
         graph.add_bias(&mut self.program, &output, &biases)?;
         Ok(output)
     }
@@ -129,12 +180,20 @@ impl Builder {
         let pooled = mean(graph, &mut self.program, features, &[2, 3])?.reshape(&shape[..2])?;
         let weights = self.parameters(graph, ty, &[shape[1], CLASSES], shape[1], "weights")?;
         self.flops += 2.0 * (shape[0] * shape[1] * CLASSES) as f64;
-        let options = MatMulOptions::default().fully_connected_pass(FullyConnectedPass::InferenceFwd);
+        let options =
+            MatMulOptions::default().fully_connected_pass(FullyConnectedPass::InferenceFwd);
         Ok(graph.matmul(&mut self.program, &pooled, &weights, &options)?)
     }
 
     /// Uniform values with a variance of 1 / `fan_in`, under which activations neither grow nor die.
-    fn parameters(&mut self, graph: &Graph, ty: ElementType, shape: &[usize], fan_in: usize, name: &str) -> Result<Tensor> {
+    fn parameters(
+        &mut self,
+        graph: &Graph,
+        ty: ElementType,
+        shape: &[usize],
+        fan_in: usize,
+        name: &str,
+    ) -> Result<Tensor> {
         let bound = (3.0 / fan_in as f32).sqrt();
         let values = Array::from_fn(ty, shape, |_| bound * (2.0 * self.rng.f32() - 1.0))?;
         Ok(graph.constant_from_bytes(ty, shape, tremula::Bytes::new(values), name)?)

@@ -34,7 +34,12 @@ pub struct Flags {
     #[arg(long, value_name = "TYPE", required_if_eq("test", "Add"))]
     partials_type: Option<ElementType>,
     /// Add: the scale
-    #[arg(long, value_name = "NUMBER", allow_hyphen_values = true, required_if_eq("test", "Add"))]
+    #[arg(
+        long,
+        value_name = "NUMBER",
+        allow_hyphen_values = true,
+        required_if_eq("test", "Add")
+    )]
     k: Option<f32>,
     /// Add: add the scaled sum to what the output holds
     #[arg(long, value_name = "BOOL", value_parser = boolean, action = ArgAction::Set, required_if_eq("test", "Add"))]
@@ -67,16 +72,41 @@ struct Problem {
 
 impl Flags {
     fn problem(&self) -> Result<Problem> {
-        let (rank, given) = (if self.test == Test::Add { 2 } else { 3 }, self.dims.0.len());
-        ensure!(given == rank, "--dims must have rank {rank} for --test {:?}, not {given}", self.test);
-        let (scale, update, many) = (self.scale == Some(true), self.update == Some(true), self.many.into());
+        let (rank, given) = (
+            if self.test == Test::Add { 2 } else { 3 },
+            self.dims.0.len(),
+        );
+        ensure!(
+            given == rank,
+            "--dims must have rank {rank} for --test {:?}, not {given}",
+            self.test
+        );
+        let (scale, update, many) = (
+            self.scale == Some(true),
+            self.update == Some(true),
+            self.many.into(),
+        );
         Ok(match self.test {
             Test::Add => {
-                ensure!(!scale || !update && many == 0, "--scale cannot be combined with --update or --many");
+                ensure!(
+                    !scale || !update && many == 0,
+                    "--scale cannot be combined with --update or --many"
+                );
                 let scale = self.k.filter(|_| scale || update || many > 0);
-                ensure!(scale.is_none_or(f32::is_finite), "--k must be a finite number");
+                ensure!(
+                    scale.is_none_or(f32::is_finite),
+                    "--k must be a finite number"
+                );
                 let input_type = self.partials_type.unwrap_or(ElementType::Float);
-                Problem { op: ReduceOp::Add, input_type, axes: vec![0], scale, update, many, inputs: [1.5, 1.6] }
+                Problem {
+                    op: ReduceOp::Add,
+                    input_type,
+                    axes: vec![0],
+                    scale,
+                    update,
+                    many,
+                    inputs: [1.5, 1.6],
+                }
             }
             Test::Ops => Problem {
                 op: self.operation.unwrap_or(ReduceOp::Add),
@@ -99,30 +129,57 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     let (graph, mut program) = (runner.graph(), Sequence::new());
     let input = graph.variable(problem.input_type, shape, "input")?;
     graph.map_linearly(&input)?;
-    let how = Reduction::new(problem.op).output_type(ty).update(problem.update).options(reduce_options);
+    let how = Reduction::new(problem.op)
+        .output_type(ty)
+        .update(problem.update)
+        .options(reduce_options);
     let outputs = record(&graph, &mut program, &problem, &input, how, ty)?;
     let upload = graph.host_write_bytes(&input, "input")?;
-    let presets = outputs.iter().filter(|_| problem.update).map(|output| graph.host_write_bytes(output, "old"));
+    let presets = outputs
+        .iter()
+        .filter(|_| problem.update)
+        .map(|output| graph.host_write_bytes(output, "old"));
     let presets = presets.collect::<Result<Vec<_>, _>>()?;
-    let downloads = outputs.iter().map(|output| graph.host_read_bytes(output, "output"));
+    let downloads = outputs
+        .iter()
+        .map(|output| graph.host_read_bytes(output, "output"));
     let downloads = downloads.collect::<Result<Vec<_>, _>>()?;
-    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else { return Ok(()) };
+    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else {
+        return Ok(());
+    };
 
     let scalars = input.num_elements() + 2 * outputs[0].num_elements();
-    ensure_memory(scalars * size_of::<Scalar>(), "the check against the reference")?;
+    ensure_memory(
+        scalars * size_of::<Scalar>(),
+        "the check against the reference",
+    )?;
     let mut rng = fastrand::Rng::with_seed(0);
     let data = uniform(problem.input_type, shape, problem.inputs, &mut rng)?;
-    let old = uniform(problem.input_type, outputs[0].shape(), [-1.0, 5.0], &mut rng)?.converted(ty)?;
+    let old = uniform(
+        problem.input_type,
+        outputs[0].shape(),
+        [-1.0, 5.0],
+        &mut rng,
+    )?
+    .converted(ty)?;
     engine.write_bytes(upload.id(), data.bytes())?;
-    presets.iter().try_for_each(|handle| engine.write_bytes(handle.id(), old.bytes()))?;
+    presets
+        .iter()
+        .try_for_each(|handle| engine.write_bytes(handle.id(), old.bytes()))?;
     runner.time(&mut engine, 0)?;
 
     let expected = problem.reference(&data, &old);
     for (handle, output) in downloads.iter().zip(&outputs) {
         let actual = download(&mut engine, handle, output)?.values();
-        check::each(&expected, &actual, |expected, actual| is_close(ty, expected, actual)).context("Validation failed")?;
+        check::each(&expected, &actual, |expected, actual| {
+            is_close(ty, expected, actual)
+        })
+        .context("Validation failed")?;
     }
-    runner.console.say(format_args!("The result matches the reference on {} elements", expected.len()));
+    runner.console.say(format_args!(
+        "The result matches the reference on {} elements",
+        expected.len()
+    ));
     Ok(())
 }
 
@@ -141,7 +198,9 @@ fn record(
         return Ok(vec![graph.reduce(program, input, &problem.axes, how)?]);
     }
     let reductions = vec![(input, &problem.axes[..], how); problem.many.max(1)];
-    let outputs = reductions.iter().map(|_| graph.variable(ty, &input.shape()[1..], "output"));
+    let outputs = reductions
+        .iter()
+        .map(|_| graph.variable(ty, &input.shape()[1..], "output"));
     let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
     graph.reduce_many_with_outputs(program, &reductions, &outputs)?;
     Ok(outputs)
@@ -150,19 +209,40 @@ fn record(
 impl Problem {
     fn reference(&self, data: &Array, old: &Array) -> Vec<f64> {
         let values: Vec<_> = data.scalars().collect();
-        let plain = tremula_reference::reduce_axes(self.op, self.input_type, &data.shape, &self.axes, &values);
+        let plain = tremula_reference::reduce_axes(
+            self.op,
+            self.input_type,
+            &data.shape,
+            &self.axes,
+            &values,
+        );
         let ty = old.encoding.ty;
-        let scale = self.scale.map_or(1.0, |k| if ty.is_float() { k.into() } else { Scalar::from(k).cast(ty).to_f64() });
+        let scale = self.scale.map_or(1.0, |k| {
+            if ty.is_float() {
+                k.into()
+            } else {
+                Scalar::from(k).cast(ty).to_f64()
+            }
+        });
         let finish = |(plain, old): (Scalar, Scalar)| {
             let exact = scale * plain.to_f64() + if self.update { old.to_f64() } else { 0.0 };
             // A result beyond the type's range is right as an infinity.
-            if ty.is_float() { Scalar::from(exact).cast(ty).to_f64() } else { exact }
+            if ty.is_float() {
+                Scalar::from(exact).cast(ty).to_f64()
+            } else {
+                exact
+            }
         };
         plain.into_iter().zip(old.scalars()).map(finish).collect()
     }
 }
 
-fn uniform(ty: ElementType, shape: &[usize], [low, high]: [f64; 2], rng: &mut fastrand::Rng) -> Result<Array> {
+fn uniform(
+    ty: ElementType,
+    shape: &[usize],
+    [low, high]: [f64; 2],
+    rng: &mut fastrand::Rng,
+) -> Result<Array> {
     Array::from_fn(ty, shape, |_| match ty {
         ElementType::Bool => Scalar::from(rng.bool()),
         _ if ty.is_integer() => rng.i64(low as i64..=high.ceil() as i64).into(),
@@ -179,5 +259,7 @@ fn is_close(ty: ElementType, expected: f64, actual: f64) -> bool {
     };
     let (distance, sizes) = ((expected - actual).abs(), [expected.abs(), actual.abs()]);
     let both_small = sizes.iter().all(|&size| size < relative);
-    expected == actual || both_small || distance.is_finite() && distance <= (relative * sizes[0].min(sizes[1])).max(absolute)
+    expected == actual
+        || both_small
+        || distance.is_finite() && distance <= (relative * sizes[0].min(sizes[1])).max(absolute)
 }

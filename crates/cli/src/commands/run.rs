@@ -44,16 +44,24 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     session_options.engine = runner.engine_options.clone();
     options.finish()?;
     if let Some(folder) = &flags.output_dir {
-        ensure!(folder.is_dir() || !folder.exists(), "--output-dir: {} is not a folder", folder.display());
+        ensure!(
+            folder.is_dir() || !folder.exists(),
+            "--output-dir: {} is not a folder",
+            folder.display()
+        );
     }
 
     let (start, loading) = (Instant::now(), progress("Reading the model"));
-    let session = Session::with_options(Model::open(&flags.model)?, &runner.device, session_options);
+    let session =
+        Session::with_options(Model::open(&flags.model)?, &runner.device, session_options);
     drop(loading);
     let load_seconds = start.elapsed().as_secs_f64();
     runner.console.record("load_seconds", load_seconds);
     let inputs = gather_inputs(flags, session.model(), runner.flags.compile_only)?;
-    let views: Vec<_> = inputs.iter().map(|input| input.as_ref().map(Input::view)).collect();
+    let views: Vec<_> = inputs
+        .iter()
+        .map(|input| input.as_ref().map(Input::view))
+        .collect();
 
     let in_model = || flags.model.display().to_string();
     let (start, compiling) = (Instant::now(), progress("Compiling"));
@@ -68,22 +76,43 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         }
         false => {
             let mut bound = session.bind(&views).with_context(in_model)?;
-            runner.report_compilation(bound.engine().executable(), 0, start.elapsed().as_secs_f64())?;
+            runner.report_compilation(
+                bound.engine().executable(),
+                0,
+                start.elapsed().as_secs_f64(),
+            )?;
             bound
         }
     };
     drop(compiling);
     let compiled = duration(start.elapsed().as_secs_f64());
-    runner.console.say(format_args!("Read in {}, compiled in {compiled}", duration(load_seconds)));
+    runner.console.say(format_args!(
+        "Read in {}, compiled in {compiled}",
+        duration(load_seconds)
+    ));
 
     let outputs = run_repeatedly(&mut bound, flags.repeat.get(), runner)?;
-    let named: Vec<_> = session.model().outputs().iter().map(|info| info.name.as_str()).zip(&outputs).collect();
-    named.iter().for_each(|(name, array)| runner.console.say(format_args!("Output {name:?}: {array}")));
-    flags.output_dir.as_ref().map_or(Ok(()), |folder| write_outputs(folder, &named))
+    let named: Vec<_> = session
+        .model()
+        .outputs()
+        .iter()
+        .map(|info| info.name.as_str())
+        .zip(&outputs)
+        .collect();
+    named
+        .iter()
+        .for_each(|(name, array)| runner.console.say(format_args!("Output {name:?}: {array}")));
+    flags
+        .output_dir
+        .as_ref()
+        .map_or(Ok(()), |folder| write_outputs(folder, &named))
 }
 
 fn run_repeatedly(bound: &mut Bound, repeats: u64, runner: &mut Runner) -> Result<Vec<Array>> {
-    let outputs = bound.outputs().iter().map(|output| Array::zeros(encoding(output.data_type), &output.shape));
+    let outputs = bound
+        .outputs()
+        .iter()
+        .map(|output| Array::zeros(encoding(output.data_type), &output.shape));
     let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
     runner.start_profile(bound.engine());
     let mut times = Vec::new();
@@ -96,7 +125,16 @@ fn run_repeatedly(bound: &mut Bound, repeats: u64, runner: &mut Runner) -> Resul
     times.sort_by(f64::total_cmp);
     let median = times[(times.len() - 1) / 2];
     runner.console.record("run_seconds", median);
-    runner.report_speed(bound.engine().executable().profile().steps().map(|step| step.flops as f64).sum(), median)?;
+    runner.report_speed(
+        bound
+            .engine()
+            .executable()
+            .profile()
+            .steps()
+            .map(|step| step.flops as f64)
+            .sum(),
+        median,
+    )?;
     Ok(outputs)
 }
 
@@ -109,21 +147,33 @@ struct Input {
 
 impl Input {
     fn view(&self) -> ArrayView<'_> {
-        ArrayView { data_type: self.data_type, shape: &self.shape, bytes: self.values.as_ref().map_or(&[], Array::bytes) }
+        ArrayView {
+            data_type: self.data_type,
+            shape: &self.shape,
+            bytes: self.values.as_ref().map_or(&[], Array::bytes),
+        }
     }
 }
 
 fn encoding(data_type: DataType) -> Encoding {
-    Encoding::new(data_type.element_type(), data_type.metadata().unwrap_or_default())
+    Encoding::new(
+        data_type.element_type(),
+        data_type.metadata().unwrap_or_default(),
+    )
 }
 
 fn data_type(info: &ValueInfo) -> Result<DataType> {
-    info.data_type.with_context(|| format!("input {info} has no type"))
+    info.data_type
+        .with_context(|| format!("input {info} has no type"))
 }
 
 /// The required inputs and then the optional ones, from files where there are files.
 fn gather_inputs(flags: &Flags, model: &Model, shapes_only: bool) -> Result<Vec<Option<Input>>> {
-    let declared: Vec<_> = model.inputs().iter().chain(model.optional_inputs()).collect();
+    let declared: Vec<_> = model
+        .inputs()
+        .iter()
+        .chain(model.optional_inputs())
+        .collect();
     let mut inputs: Vec<Option<Input>> = declared.iter().map(|_| None).collect();
     let mut sizes = given_sizes(flags, &declared)?;
     for (name, path) in &flags.inputs {
@@ -131,27 +181,55 @@ fn gather_inputs(flags: &Flags, model: &Model, shapes_only: bool) -> Result<Vec<
         let (info, file) = (declared[index], path.display());
         ensure!(inputs[index].is_none(), "input {name:?} is given twice");
         let array = npy::read(path, encoding(data_type(info)?))?;
-        ensure!(info.admits(&array.shape), "{file}: its shape is {:?}, but the input is {info}", array.shape);
+        ensure!(
+            info.admits(&array.shape),
+            "{file}: its shape is {:?}, but the input is {info}",
+            array.shape
+        );
         for (dim, &size) in info.shape.iter().flatten().zip(&array.shape) {
             let Dim::Named(dim) = dim else { continue };
-            if let Some((_, given)) = flags.dims.iter().find(|(name, given)| name == dim && *given != size) {
+            if let Some((_, given)) = flags
+                .dims
+                .iter()
+                .find(|(name, given)| name == dim && *given != size)
+            {
                 bail!("{file}: dimension {dim:?} is {size} there, but --dim makes it {given}");
             }
             sizes.entry(dim).or_insert(size);
         }
-        inputs[index] = Some(Input { data_type: data_type(info)?, shape: array.shape.clone(), values: Some(array) });
+        inputs[index] = Some(Input {
+            data_type: data_type(info)?,
+            shape: array.shape.clone(),
+            values: Some(array),
+        });
     }
 
     let mut rng = fastrand::Rng::with_seed(0);
-    for (info, input) in model.inputs().iter().zip(&mut inputs).filter(|(_, input)| input.is_none()) {
+    for (info, input) in model
+        .inputs()
+        .iter()
+        .zip(&mut inputs)
+        .filter(|(_, input)| input.is_none())
+    {
         let shape = info.bound_shape(|dim| sizes.get(dim).copied());
-        let shape = shape.map_err(|error| anyhow!("{error}; give --dim NAME=SIZE, or the input's file with --input"))?;
+        let shape = shape.map_err(|error| {
+            anyhow!("{error}; give --dim NAME=SIZE, or the input's file with --input")
+        })?;
         let data_type = data_type(info)?;
-        let values = (!shapes_only).then(|| random(encoding(data_type), &shape, &mut rng)).transpose()?;
+        let values = (!shapes_only)
+            .then(|| random(encoding(data_type), &shape, &mut rng))
+            .transpose()?;
         if !shapes_only {
-            note(format_args!("Input {:?} was not given, so it is random: {data_type}{shape:?}", info.name));
+            note(format_args!(
+                "Input {:?} was not given, so it is random: {data_type}{shape:?}",
+                info.name
+            ));
         }
-        *input = Some(Input { data_type, shape, values });
+        *input = Some(Input {
+            data_type,
+            shape,
+            values,
+        });
     }
     Ok(inputs)
 }
@@ -159,21 +237,45 @@ fn gather_inputs(flags: &Flags, model: &Model, shapes_only: bool) -> Result<Vec<
 fn given_sizes<'a>(flags: &'a Flags, declared: &[&ValueInfo]) -> Result<HashMap<&'a str, usize>> {
     for (name, _) in &flags.dims {
         let mut dims = declared.iter().flat_map(|info| info.shape.iter().flatten());
-        let inputs = || declared.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        ensure!(dims.any(|dim| *dim == Dim::Named(name.clone())), "--dim: no input has a dimension {name:?}: {}", inputs());
+        let inputs = || {
+            declared
+                .iter()
+                .take(8)
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        ensure!(
+            dims.any(|dim| *dim == Dim::Named(name.clone())),
+            "--dim: no input has a dimension {name:?}: {}",
+            inputs()
+        );
     }
-    Ok(flags.dims.iter().map(|(name, size)| (name.as_str(), *size)).collect())
+    Ok(flags
+        .dims
+        .iter()
+        .map(|(name, size)| (name.as_str(), *size))
+        .collect())
 }
 
 /// Integers are 0 or 1, which suits both masks and indices.
 fn random(encoding: Encoding, shape: &[usize], rng: &mut fastrand::Rng) -> Result<Array> {
     let is_real = encoding.ty.is_float() || encoding.ty.is_fp8();
-    Array::from_fn(encoding, shape, |_| if is_real { Scalar::from(rng.f32()) } else { rng.bool().into() })
+    Array::from_fn(encoding, shape, |_| {
+        if is_real {
+            Scalar::from(rng.f32())
+        } else {
+            rng.bool().into()
+        }
+    })
 }
 
 fn write_outputs(folder: &Path, outputs: &[(&str, &Array)]) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let paths: Vec<_> = outputs.iter().map(|(name, _)| folder.join(file_name(name))).collect();
+    let paths: Vec<_> = outputs
+        .iter()
+        .map(|(name, _)| folder.join(file_name(name)))
+        .collect();
     files::write_arrays(paths.iter().zip(outputs.iter().map(|&(_, array)| array)))
 }
 

@@ -46,20 +46,44 @@ pub(crate) fn fan_ins(mut depth: u64, multi_stage: bool) -> impl Iterator<Item =
     };
     (1..=count).rev().map(move |left| {
         let is_root = |fan_in: &u64| fan_in.pow(left) >= depth;
-        let fan_in = if left == 1 { depth } else { (2..).find(is_root).unwrap_or(depth) };
+        let fan_in = if left == 1 {
+            depth
+        } else {
+            (2..).find(is_root).unwrap_or(depth)
+        };
         depth = depth.div_ceil(fan_in);
         fan_in
     })
 }
 
 /// The stages that add up the partial sums of `partition`.
-pub(crate) fn stages(chip: &Chip, partition: &Partition, types: &Types, options: &ConvOptions) -> SmallVec<[Stage; 4]> {
+pub(crate) fn stages(
+    chip: &Chip,
+    partition: &Partition,
+    types: &Types,
+    options: &ConvOptions,
+) -> SmallVec<[Stage; 4]> {
     let tiles = partition.depth() * partition.out_channels.parallel;
-    let chips = tiles.div_ceil(chip.tiles_per_ipu as u64).min(partition.depth());
-    let on_chip = fan_ins(partition.depth().div_ceil(chips), options.enable_multi_stage_reduce);
-    let mut stages: SmallVec<_> = on_chip.map(|fan_in| Stage { fan_in, ty: types.inter_tile, crosses_chips: false }).collect();
+    let chips = tiles
+        .div_ceil(chip.tiles_per_ipu as u64)
+        .min(partition.depth());
+    let on_chip = fan_ins(
+        partition.depth().div_ceil(chips),
+        options.enable_multi_stage_reduce,
+    );
+    let mut stages: SmallVec<_> = on_chip
+        .map(|fan_in| Stage {
+            fan_in,
+            ty: types.inter_tile,
+            crosses_chips: false,
+        })
+        .collect();
     if chips > 1 {
-        stages.push(Stage { fan_in: chips, ty: types.inter_ipu, crosses_chips: true });
+        stages.push(Stage {
+            fan_in: chips,
+            ty: types.inter_ipu,
+            crosses_chips: true,
+        });
     }
     stages
 }
@@ -89,7 +113,9 @@ pub(crate) struct Cost {
 impl Cost {
     pub fn cycles(&self, chip: &Chip) -> f64 {
         let cycles = |round: &Round| chip.round_cycles(*round);
-        let iteration = cycles(&self.multiply) + self.reduce.iter().map(cycles).sum::<f64>() + cycles(&self.store);
+        let iteration = cycles(&self.multiply)
+            + self.reduce.iter().map(cycles).sum::<f64>()
+            + cycles(&self.store);
         cycles(&self.rearrange) + cycles(&self.broadcast) + self.iterations * iteration
     }
 
@@ -115,14 +141,19 @@ pub(super) struct Pricer<'a> {
 impl Pricer<'_> {
     /// With `is_bound`, leaves out what a smaller piece or fewer tiles might avoid.
     pub fn cost(&self, partition: &Partition, piece: &Piece, is_bound: bool) -> Cost {
-        let mut cost = Cost { iterations: partition.iterations() as f64, ..Cost::default() };
+        let mut cost = Cost {
+            iterations: partition.iterations() as f64,
+            ..Cost::default()
+        };
         self.bring_operands(partition, piece, is_bound, &mut cost);
         self.multiply(piece, &mut cost);
         let (outputs, ty) = self.reduce(partition, piece, is_bound, &mut cost);
         self.store(partition, outputs, ty, &mut cost);
         if self.options.insert_transforms_cycle_count_progs {
             let stages = [&mut cost.rearrange, &mut cost.multiply, &mut cost.store];
-            stages.into_iter().for_each(|round| round.compute += CYCLE_COUNTER_CYCLES);
+            stages
+                .into_iter()
+                .for_each(|round| round.compute += CYCLE_COUNTER_CYCLES);
         }
         cost
     }
@@ -134,14 +165,30 @@ impl Pricer<'_> {
 
     fn vertex<'a>(&'a self, piece: &'a Piece) -> Vertex<'a> {
         let wide_weight_loads = self.options.use_128_bit_conv_unit_load;
-        Vertex { chip: self.chip, method: &self.method, partial: self.types.partial, wide_weight_loads, piece }
+        Vertex {
+            chip: self.chip,
+            method: &self.method,
+            partial: self.types.partial,
+            wide_weight_loads,
+            piece,
+        }
     }
 
-    fn bring_operands(&self, partition: &Partition, piece: &Piece, is_bound: bool, cost: &mut Cost) {
+    fn bring_operands(
+        &self,
+        partition: &Partition,
+        piece: &Piece,
+        is_bound: bool,
+        cost: &mut Cost,
+    ) {
         let (chip, size) = (self.chip, self.method.operand.bytes());
         let input_users = partition.out_channels.parallel;
         let operands = [
-            (piece.inputs, input_users as f64, partition.in_channels.serial),
+            (
+                piece.inputs,
+                input_users as f64,
+                partition.in_channels.serial,
+            ),
             (piece.weights, piece.position_tiles, partition.iterations()),
         ];
         for (index, (elements, users, slices)) in operands.into_iter().enumerate() {
@@ -158,7 +205,11 @@ impl Pricer<'_> {
             // A bound cannot know whether one tile will be the only user.
             let is_free = is_local || (is_bound && is_in_place && index == 1);
             let shares_bus = index == 0 && input_users.is_multiple_of(chip.tiles_per_bus);
-            let received = if shares_bus { bytes / chip.tiles_per_bus as f64 } else { bytes };
+            let received = if shares_bus {
+                bytes / chip.tiles_per_bus as f64
+            } else {
+                bytes
+            };
             let mut round = Round::default();
             if !is_free {
                 round.exchange = chip.exchange_cycles(received);
@@ -195,8 +246,14 @@ impl Pricer<'_> {
             round.compute = chip.transpose_cycles(bytes);
         }
         if let Some(run) = self.unfolded_runs[operand] {
-            let run = if is_transposed { block } else { block.min(run as f64 * stored) };
-            round.exchange = round.exchange.max(chip.fragmented_exchange_cycles(bytes, run));
+            let run = if is_transposed {
+                block
+            } else {
+                block.min(run as f64 * stored)
+            };
+            round.exchange = round
+                .exchange
+                .max(chip.fragmented_exchange_cycles(bytes, run));
             if !self.options.conv_transforms_estimates || run < block {
                 round.compute += chip.copy_cycles(bytes, run.max(WORD_BYTES));
             }
@@ -216,7 +273,8 @@ impl Pricer<'_> {
         let slices = partition.depth() * partition.out_channels.parallel;
         let chips = (slices * partition.position_tiles()).div_ceil(per_chip);
         let holders = chips.min(partition.position_tiles()) as f64;
-        self.chip.link_cycles(bytes * slices.min(per_chip) as f64 * (1.0 - 1.0 / holders))
+        self.chip
+            .link_cycles(bytes * slices.min(per_chip) as f64 * (1.0 - 1.0 / holders))
     }
 
     fn multiply(&self, piece: &Piece, cost: &mut Cost) {
@@ -229,16 +287,30 @@ impl Pricer<'_> {
         cost.multiply.compute += chip.copy_cycles(unfolded, run);
 
         let partials = piece.partials * self.types.partial.bytes();
-        let copies = if method.family == Family::Vmac { chip.workers + 1 } else { 1 };
+        let copies = if method.family == Family::Vmac {
+            chip.workers + 1
+        } else {
+            1
+        };
         cost.multiply_bytes += unfolded + partials * copies as f64;
         if matches!(method.family, Family::Amp { .. } | Family::Slic { .. }) {
-            let weights = if vertex.wide_weight_loads { piece.weights * method.operand.bytes() } else { 0.0 };
+            let weights = if vertex.wide_weight_loads {
+                piece.weights * method.operand.bytes()
+            } else {
+                0.0
+            };
             cost.interleaved_bytes = partials + weights;
         }
     }
 
     /// Each stage is spread over all the tiles that feed it. Returns a tile's sums and their type.
-    fn reduce(&self, partition: &Partition, piece: &Piece, is_bound: bool, cost: &mut Cost) -> (f64, Precision) {
+    fn reduce(
+        &self,
+        partition: &Partition,
+        piece: &Piece,
+        is_bound: bool,
+        cost: &mut Cost,
+    ) -> (f64, Precision) {
         let (chip, workers) = (self.chip, self.chip.workers as f64);
         let (mut sums, mut ty) = (piece.partials, self.types.partial);
         let stages = stages(chip, partition, self.types, self.options);
@@ -259,12 +331,19 @@ impl Pricer<'_> {
             };
             let round = &mut cost.reduce[index];
             round.exchange = chip.fragmented_exchange_cycles(gathered, outputs * stage.ty.bytes());
-            round.compute = 33.0 + workers * (20.0 + ceil_div(outputs, workers * width) * (per_partial * fan_in + 8.0));
+            round.compute = 33.0
+                + workers
+                    * (20.0 + ceil_div(outputs, workers * width) * (per_partial * fan_in + 8.0));
             if stage.crosses_chips {
-                round.link = chip.link_cycles(sent * chip.tiles_per_ipu as f64 * (1.0 - 1.0 / fan_in));
+                round.link =
+                    chip.link_cycles(sent * chip.tiles_per_ipu as f64 * (1.0 - 1.0 / fan_in));
             }
             // The quicker loop also has the tile's own partials copied into the block.
-            let own = if self.options.enable_fast_reduce { outputs * stage.ty.bytes() } else { 0.0 };
+            let own = if self.options.enable_fast_reduce {
+                outputs * stage.ty.bytes()
+            } else {
+                0.0
+            };
             most_bytes = most_bytes.max(sent + gathered + own);
             (sums, ty) = (outputs, self.types.result);
         }

@@ -38,7 +38,10 @@ impl Method {
     pub fn constraints(&self) -> MethodConstraints {
         let mut pinned = MethodConstraints::default();
         pinned.ty = Some(match self.family {
-            Family::Amp { units, load_elements } => {
+            Family::Amp {
+                units,
+                load_elements,
+            } => {
                 pinned.conv_units = Some(units as u32);
                 pinned.conv_input_load_elems = Some(load_elements as u32);
                 MethodType::Amp
@@ -75,9 +78,15 @@ impl Method {
         let across_groups = matches!(self.family, Family::Slic { .. } | Family::Vmac);
         agree(pinned.method.ty, own.ty)
             && agree(pinned.method.conv_units, own.conv_units)
-            && agree(pinned.method.conv_input_load_elems, own.conv_input_load_elems)
+            && agree(
+                pinned.method.conv_input_load_elems,
+                own.conv_input_load_elems,
+            )
             && agree(pinned.method.window_width, own.window_width)
-            && agree(pinned.method.conv_unit_chains_required, own.conv_unit_chains_required)
+            && agree(
+                pinned.method.conv_unit_chains_required,
+                own.conv_unit_chains_required,
+            )
             && block(pinned.conv_groups_per_group, self.groups)
             && block(pinned.in_chans_per_group, self.in_channels)
             && block(pinned.partial_chans_per_group, self.out_channels)
@@ -86,8 +95,19 @@ impl Method {
 }
 
 /// Every method that can compute `problem` and that the options allow.
-pub(super) fn candidates(chip: &Chip, problem: &Problem, types: &Types, options: &ConvOptions) -> Vec<Method> {
-    let mut list = Candidates { chip, problem, types, options, methods: Vec::new() };
+pub(super) fn candidates(
+    chip: &Chip,
+    problem: &Problem,
+    types: &Types,
+    options: &ConvOptions,
+) -> Vec<Method> {
+    let mut list = Candidates {
+        chip,
+        problem,
+        types,
+        options,
+        methods: Vec::new(),
+    };
     let wide = types.operand.max(Precision::Half);
     if types.operand == Precision::Quarter && chip.fp8 && types.partial == Precision::Half {
         list.amp(Precision::Quarter);
@@ -110,8 +130,19 @@ struct Candidates<'a> {
 }
 
 impl Candidates<'_> {
-    fn add(&mut self, family: Family, operand: Precision, [groups, in_channels, out_channels]: [u64; 3]) {
-        let method = Method { family, operand, groups, in_channels, out_channels };
+    fn add(
+        &mut self,
+        family: Family,
+        operand: Precision,
+        [groups, in_channels, out_channels]: [u64; 3],
+    ) {
+        let method = Method {
+            family,
+            operand,
+            groups,
+            in_channels,
+            out_channels,
+        };
         if method.obeys(self.options) && !self.methods.contains(&method) {
             self.methods.push(method);
         }
@@ -137,14 +168,23 @@ impl Candidates<'_> {
         }
         for (units, outputs) in shapes {
             for loads in [AMP_LOADS, 2, 1] {
-                self.add(Family::Amp { units, load_elements }, operand, [1, load_elements * loads, outputs]);
+                self.add(
+                    Family::Amp {
+                        units,
+                        load_elements,
+                    },
+                    operand,
+                    [1, load_elements * loads, outputs],
+                );
             }
         }
     }
 
     fn slic(&mut self, operand: Precision) {
         let axes = &self.problem.axes;
-        let slides = axes.iter().all(|axis| !axis.is_flipped && axis.kernel_dilation == 1 && axis.input_dilation == 1)
+        let slides = axes
+            .iter()
+            .all(|axis| !axis.is_flipped && axis.kernel_dilation == 1 && axis.input_dilation == 1)
             && axes.last().is_some_and(|axis| axis.stride <= 2);
         if !slides || self.options.pass.is_fully_connected() {
             return;
@@ -167,7 +207,11 @@ impl Candidates<'_> {
     }
 
     fn vmac(&mut self, operand: Precision) {
-        let sizes: &[u64] = if self.has_half_partials() { &[4, 8, 16] } else { &[4] };
+        let sizes: &[u64] = if self.has_half_partials() {
+            &[4, 8, 16]
+        } else {
+            &[4]
+        };
         for &groups in sizes.iter().filter(|_| operand == Precision::Half) {
             self.add(Family::Vmac, operand, [groups, 1, 1]);
         }
@@ -175,10 +219,17 @@ impl Candidates<'_> {
 
     fn outer_product(&mut self, operand: Precision) {
         let axes = &self.problem.axes;
-        let is_plain = axes.iter().all(|axis| axis.stride == 1 && axis.input_dilation == 1 && !axis.is_flipped);
+        let is_plain = axes
+            .iter()
+            .all(|axis| axis.stride == 1 && axis.input_dilation == 1 && !axis.is_flipped);
         // Its products have the operands' type, which must lose nothing that the user asked for.
-        let sums = self.problem.in_channel_count() > 1 || axes.iter().any(|axis| axis.kernel.size() > 1);
-        let needed = if sums { self.types.partial } else { self.types.result };
+        let sums =
+            self.problem.in_channel_count() > 1 || axes.iter().any(|axis| axis.kernel.size() > 1);
+        let needed = if sums {
+            self.types.partial
+        } else {
+            self.types.result
+        };
         if is_plain && needed <= operand && self.types.operand != Precision::Quarter {
             self.add(Family::OuterProduct, operand, [1, 1, self.width(operand)]);
         }
@@ -186,17 +237,26 @@ impl Candidates<'_> {
 
     fn hmac(&mut self, operand: Precision) {
         let pinned = &self.options.plan_constraints;
-        let family = Family::Hmac { limited: pinned.method.use_limited_version.unwrap_or(true) };
+        let family = Family::Hmac {
+            limited: pinned.method.use_limited_version.unwrap_or(true),
+        };
         let grain = if operand == Precision::Float { 1 } else { 2 };
         let whole = self.problem.in_channel_count().next_multiple_of(grain);
         let powers = std::iter::successors(Some(grain), |length| Some(length * 2));
         let lengths: Vec<u64> = match pinned.in_chans_per_group.map(u64::from) {
             Some(length) => vec![length],
-            None => powers.take_while(|&length| length < whole.min(LONGEST_DOT_PRODUCT)).chain([whole.min(LONGEST_DOT_PRODUCT)]).collect(),
+            None => powers
+                .take_while(|&length| length < whole.min(LONGEST_DOT_PRODUCT))
+                .chain([whole.min(LONGEST_DOT_PRODUCT)])
+                .collect(),
         };
         // Half partials are stored a word at a time.
         let outputs = if self.has_half_partials() { 2 } else { 1 };
-        for length in lengths.into_iter().rev().filter(|length| *length > 0 && length % grain == 0) {
+        for length in lengths
+            .into_iter()
+            .rev()
+            .filter(|length| *length > 0 && length % grain == 0)
+        {
             self.add(family, operand, [1, length, outputs]);
         }
     }

@@ -86,7 +86,10 @@ impl Plan {
     /// The dimension of the recorded input, weights and output that is innermost on the tiles.
     pub fn innermost_dims(&self) -> [usize; 3] {
         let spans_groups = self.method.groups > 1 || self.problem.combined > 1;
-        match (spans_groups && self.params.groups > 1, self.transform.swap_operands) {
+        match (
+            spans_groups && self.params.groups > 1,
+            self.transform.swap_operands,
+        ) {
             (true, _) => [1, 0, 1],
             (false, false) => [2, 2, 2],
             (false, true) => [2, 2, 0],

@@ -37,9 +37,19 @@ pub(crate) struct Partition {
 
 impl Partition {
     pub fn whole(rank: usize) -> Self {
-        let uncut = ChannelSplit { parallel: 1, serial: 1 };
+        let uncut = ChannelSplit {
+            parallel: 1,
+            serial: 1,
+        };
         let ones = PerAxis::from_elem(1, rank);
-        Self { groups: 1, out_channels: uncut, in_channels: uncut, kernel: ones.clone(), batch: 1, field: ones }
+        Self {
+            groups: 1,
+            out_channels: uncut,
+            in_channels: uncut,
+            kernel: ones.clone(),
+            batch: 1,
+            field: ones,
+        }
     }
 
     /// The tiles whose partial sums add up to one output.
@@ -130,7 +140,11 @@ impl AxisSizes {
     }
 
     fn outputs_per_tap(&self, outputs: u64) -> u64 {
-        if self.is_unfolded { outputs } else { outputs.div_ceil(self.output_gap).min(self.reach) }
+        if self.is_unfolded {
+            outputs
+        } else {
+            outputs.div_ceil(self.output_gap).min(self.reach)
+        }
     }
 
     /// The least inputs that the pieces of any cut receive together.
@@ -167,20 +181,28 @@ impl Sizes {
             out_blocks: problem.out_channel_count().div_ceil(method.out_channels),
             in_channels: problem.in_channel_count(),
             batch: problem.batch.size(),
-            axes: axes.map(|(dim, axis)| AxisSizes::new(axis, tile_expand_dims.contains(&dim))).collect(),
+            axes: axes
+                .map(|(dim, axis)| AxisSizes::new(axis, tile_expand_dims.contains(&dim)))
+                .collect(),
         }
     }
 
     /// The piece that `partition` gives.
     pub fn piece(&self, partition: &Partition) -> Piece {
         let samples = self.batch.div_ceil(partition.batch) as f64;
-        let mut field = Field { positions: samples, per_tap: samples, inputs: samples, row: 1.0 };
+        let mut field = Field {
+            positions: samples,
+            per_tap: samples,
+            inputs: samples,
+            row: 1.0,
+        };
         for (dim, axis) in self.axes.iter().enumerate() {
             let outputs = axis.output.div_ceil(partition.field[dim]);
             field.row = axis.outputs_per_tap(outputs) as f64;
             field.positions *= outputs as f64;
             field.per_tap *= field.row;
-            field.inputs *= axis.inputs(outputs, axis.kernel.div_ceil(partition.kernel[dim])) as f64;
+            field.inputs *=
+                axis.inputs(outputs, axis.kernel.div_ceil(partition.kernel[dim])) as f64;
         }
         self.piece_with(partition, field, partition.position_tiles())
     }
@@ -188,7 +210,12 @@ impl Sizes {
     /// A piece no larger than any that comes of cutting the positions over at most `tiles` tiles.
     pub fn least_piece(&self, partition: &Partition, tiles: u64) -> Piece {
         let samples = self.batch as f64;
-        let mut field = Field { positions: samples, per_tap: samples, inputs: samples, row: 1.0 };
+        let mut field = Field {
+            positions: samples,
+            per_tap: samples,
+            inputs: samples,
+            row: 1.0,
+        };
         for (axis, &split) in self.axes.iter().zip(&partition.kernel) {
             field.row = axis.outputs_per_tap(axis.output) as f64;
             field.positions *= axis.output as f64;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use tremula_graph::Result;
 use tremula_graph::conv::ConvParams;
 use tremula_graph::options::{ConvOptions, LevelConstraints, PartialsType, Pass};
-use tremula_graph::Result;
 
 use super::cost::{Pricer, Source};
 use super::method::{self, Family, Method};
@@ -38,22 +38,45 @@ impl<'a> Planner<'a> {
     /// `params` must be canonical and compute something, and the constraints must have passed
     /// [`constraints::check`].
     pub fn new(chip: &'a Chip, params: &'a ConvParams, options: Arc<ConvOptions>) -> Self {
-        let level = |level| options.plan_constraints.levels.get(&level).cloned().unwrap_or_default();
+        let level = |level| {
+            options
+                .plan_constraints
+                .levels
+                .get(&level)
+                .cloned()
+                .unwrap_or_default()
+        };
         let (pinned, pinned_on_tile) = (level(0), level(1).transform.expand_dims);
         let types = Types::new(params, &options);
         let problems = transforms::candidates(chip, params, &options, &pinned);
         let mut candidates = Vec::new();
         for (index, (_, problem)) in problems.iter().enumerate() {
-            let may_expand = options.enable_tile_level_expand_dims && !options.disable_transformations;
-            let windowed = (0..problem.axes.len()).rev().filter(|&dim| may_expand && problem.axes[dim].kernel.size() > 1);
-            let on_tile = transforms::dim_sets(&pinned_on_tile, &windowed.take(2).collect::<Vec<_>>());
+            let may_expand =
+                options.enable_tile_level_expand_dims && !options.disable_transformations;
+            let windowed = (0..problem.axes.len())
+                .rev()
+                .filter(|&dim| may_expand && problem.axes[dim].kernel.size() > 1);
+            let on_tile =
+                transforms::dim_sets(&pinned_on_tile, &windowed.take(2).collect::<Vec<_>>());
             for method in method::candidates(chip, problem, &types, &options) {
                 let is_amp = matches!(method.family, Family::Amp { .. });
                 let allowed = on_tile.iter().filter(|dims| is_amp || dims.is_empty());
-                candidates.extend(allowed.map(|dims| Candidate { problem: index, method, tile_expand_dims: dims.clone() }));
+                candidates.extend(allowed.map(|dims| Candidate {
+                    problem: index,
+                    method,
+                    tile_expand_dims: dims.clone(),
+                }));
             }
         }
-        Self { chip, params, options, types, pinned, problems, candidates }
+        Self {
+            chip,
+            params,
+            options,
+            types,
+            pinned,
+            problems,
+            candidates,
+        }
     }
 
     /// The fastest plan within the memory bound, or as near to the bound as any plan comes.
@@ -61,12 +84,21 @@ impl<'a> Planner<'a> {
         let memory = self.chip.bytes_per_tile as f64;
         let asked = self.options.available_memory_proportion * memory;
         // A plan that leaves no room for its own operands is taken only if no other does.
-        let fitting = Limit { bytes: asked, footprint: memory };
-        if let Some(plan) = (asked > 0.0).then(|| self.search(tiles, Goal::Cycles, fitting)).flatten() {
+        let fitting = Limit {
+            bytes: asked,
+            footprint: memory,
+        };
+        if let Some(plan) = (asked > 0.0)
+            .then(|| self.search(tiles, Goal::Cycles, fitting))
+            .flatten()
+        {
             return Ok(plan);
         }
         let smallest = |limit| self.search(tiles, Goal::Memory, limit);
-        let (smallest, footprint) = match smallest(Limit { footprint: memory, ..Limit::NONE }) {
+        let (smallest, footprint) = match smallest(Limit {
+            footprint: memory,
+            ..Limit::NONE
+        }) {
             Some(plan) => (plan, memory),
             None => {
                 let unmet = || constraints::unmet(self.chip, self.params, &self.options, tiles);
@@ -78,9 +110,15 @@ impl<'a> Planner<'a> {
         }
         let mut bytes = asked;
         while bytes < smallest.estimate.bytes {
-            bytes = if bytes < memory { bytes * 2.0 } else { f64::INFINITY };
+            bytes = if bytes < memory {
+                bytes * 2.0
+            } else {
+                f64::INFINITY
+            };
         }
-        let mut plan = self.search(tiles, Goal::Cycles, Limit { bytes, footprint }).unwrap_or(smallest);
+        let mut plan = self
+            .search(tiles, Goal::Cycles, Limit { bytes, footprint })
+            .unwrap_or(smallest);
         if bytes > asked {
             plan.warnings.push(format!(
                 "no plan keeps its temporaries within availableMemoryProportion ({asked:.0} bytes a tile); this one takes {}",
@@ -95,8 +133,18 @@ impl<'a> Planner<'a> {
     pub fn narrowest(&self, tiles: u64, cycles: f64, fastest: Plan) -> Plan {
         let memory = self.chip.bytes_per_tile as f64;
         let bytes = (self.options.available_memory_proportion * memory).max(fastest.estimate.bytes);
-        match self.search(tiles, Goal::Tiles { cycles }, Limit { bytes, footprint: memory }) {
-            Some(plan) => Plan { warnings: fastest.warnings, ..plan },
+        match self.search(
+            tiles,
+            Goal::Tiles { cycles },
+            Limit {
+                bytes,
+                footprint: memory,
+            },
+        ) {
+            Some(plan) => Plan {
+                warnings: fastest.warnings,
+                ..plan
+            },
             None => fastest,
         }
     }
@@ -107,7 +155,11 @@ impl<'a> Planner<'a> {
 
     pub fn search_with(&self, tiles: u64, goal: Goal, limit: Limit, prunes: bool) -> Option<Plan> {
         let resident_bytes = self.resident_bytes();
-        let spaces: Vec<_> = self.candidates.iter().map(|candidate| self.space(candidate, resident_bytes)).collect();
+        let spaces: Vec<_> = self
+            .candidates
+            .iter()
+            .map(|candidate| self.space(candidate, resident_bytes))
+            .collect();
         let found = search::search(&spaces, tiles, goal, limit, prunes)?;
         let candidate = &self.candidates[found.space];
         let (transform, problem) = self.problems[candidate.problem].clone();
@@ -126,9 +178,15 @@ impl<'a> Planner<'a> {
     }
 
     fn resident_bytes(&self) -> f64 {
-        let types = [self.params.input_type, self.params.input_type, self.params.output_type];
+        let types = [
+            self.params.input_type,
+            self.params.input_type,
+            self.params.output_type,
+        ];
         let shapes = self.params.grouped_shapes().into_iter().zip(types);
-        shapes.map(|(shape, ty)| shape.iter().product::<usize>() as f64 * ty.size() as f64).sum()
+        shapes
+            .map(|(shape, ty)| shape.iter().product::<usize>() as f64 * ty.size() as f64)
+            .sum()
     }
 
     /// The planner prices operands as the layers around would leave them: on other tiles, and
@@ -137,7 +195,11 @@ impl<'a> Planner<'a> {
         let (transform, problem) = &self.problems[candidate.problem];
         let is_turned = transform.swap_operands != transforms::naturally_swapped(&self.options);
         let is_update = is_weight_update(self.options.pass);
-        let mut sources = [if is_turned || is_update { Source::Transposed } else { Source::Elsewhere }; 2];
+        let mut sources = [if is_turned || is_update {
+            Source::Transposed
+        } else {
+            Source::Elsewhere
+        }; 2];
         if self.options.pass == Pass::FcTrainingBwd {
             sources[usize::from(!transform.swap_operands)] = Source::Transposed;
         }
@@ -160,8 +222,12 @@ impl<'a> Planner<'a> {
 
     fn type_warning(&self) -> Option<String> {
         match (self.options.partials_type, self.types.partial) {
-            (PartialsType::Half, Precision::Float) => Some("half partials are widened to float, to match the operands or the result".into()),
-            (PartialsType::Float, Precision::Half) => Some("quarter operands are summed in half partials".into()),
+            (PartialsType::Half, Precision::Float) => Some(
+                "half partials are widened to float, to match the operands or the result".into(),
+            ),
+            (PartialsType::Float, Precision::Half) => {
+                Some("quarter operands are summed in half partials".into())
+            }
             _ => None,
         }
     }

@@ -27,11 +27,15 @@ pub(crate) struct Extent {
 impl Extent {
     pub fn of(coordinate: Coordinate, size: usize) -> Self {
         let parts = (size > 1).then_some((coordinate, size as u64));
-        Self { parts: parts.into_iter().collect() }
+        Self {
+            parts: parts.into_iter().collect(),
+        }
     }
 
     pub fn size(&self) -> u64 {
-        self.parts.iter().fold(1, |size, part| size.saturating_mul(part.1))
+        self.parts
+            .iter()
+            .fold(1, |size, part| size.saturating_mul(part.1))
     }
 
     /// Moves `outer` in front of this extent's own indices.
@@ -193,14 +197,18 @@ impl Problem {
 
     /// The dimensions that [`flatten`](Self::flatten) merges.
     pub fn pointwise_dims(&self) -> Vec<usize> {
-        (0..self.axes.len()).filter(|&dim| self.axes[dim].is_pointwise()).collect()
+        (0..self.axes.len())
+            .filter(|&dim| self.axes[dim].is_pointwise())
+            .collect()
     }
 
     /// Merges the batch and every pointwise dimension into the last pointwise one, so that they
     /// can be cut anywhere.
     pub fn flatten(&mut self) {
         self.flattened = self.pointwise_dims();
-        let Some((&last, outer)) = self.flattened.split_last() else { return };
+        let Some((&last, outer)) = self.flattened.split_last() else {
+            return;
+        };
         let mut merged = self.axes[last].output.clone();
         for &dim in outer.iter().rev() {
             merged.absorb(&mut self.axes[dim].output);

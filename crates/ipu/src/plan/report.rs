@@ -14,13 +14,23 @@ impl fmt::Display for Seat {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let plan = &self.plan;
         if !matches!(plan.options.pass, Pass::FcTrainingBwd | Pass::FcTrainingWu) {
-            writeln!(f, "Estimated cost {{cycles {}, temporary bytes {}}}", plan.estimate.cycles, plan.estimate.bytes)?;
+            writeln!(
+                f,
+                "Estimated cost {{cycles {}, temporary bytes {}}}",
+                plan.estimate.cycles, plan.estimate.bytes
+            )?;
         }
         self.transforms(f)?;
         self.partition(f)?;
         let (types, result) = (&plan.types, plan.params.output_type);
-        let (inter_tile, partial) = (types.inter_tile.element_type(), types.partial.element_type());
-        for (level, (partial, result)) in [(inter_tile, result), (partial, inter_tile)].into_iter().enumerate() {
+        let (inter_tile, partial) = (
+            types.inter_tile.element_type(),
+            types.partial.element_type(),
+        );
+        for (level, (partial, result)) in [(inter_tile, result), (partial, inter_tile)]
+            .into_iter()
+            .enumerate()
+        {
             writeln!(f, "  Types, level {level}:")?;
             field(f, "partialType", format_args!("{partial}"))?;
             field(f, "resultType", format_args!("{result}"))?;
@@ -63,9 +73,17 @@ impl Seat {
 
     fn overall(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (partition, method) = (&self.plan.partition, &self.plan.method);
-        let pinned = PlanConstraints { method: method.constraints(), ..PlanConstraints::default() };
-        let json: serde_json::Value = serde_json::from_str(&pinned.to_string()).map_err(|_| fmt::Error)?;
-        let direction = if self.is_descending { "DESCENDING" } else { "ASCENDING" };
+        let pinned = PlanConstraints {
+            method: method.constraints(),
+            ..PlanConstraints::default()
+        };
+        let json: serde_json::Value =
+            serde_json::from_str(&pinned.to_string()).map_err(|_| fmt::Error)?;
+        let direction = if self.is_descending {
+            "DESCENDING"
+        } else {
+            "ASCENDING"
+        };
         writeln!(f, "  Overall:")?;
         field(f, "convGroupsPerGroup", method.groups)?;
         field(f, "inChansPerGroup", method.in_channels)?;
@@ -75,6 +93,10 @@ impl Seat {
         field(f, "startTile", self.start_tile)?;
         field(f, "linearizeTileDirection", format_args!("{direction}"))?;
         field(f, "totalTiles", partition.tiles())?;
-        field(f, "broadcastInputBeforeLoop", partition.out_channels.serial > 1)
+        field(
+            f,
+            "broadcastInputBeforeLoop",
+            partition.out_channels.serial > 1,
+        )
     }
 }

@@ -29,7 +29,12 @@ pub(crate) struct Estimate {
 impl Estimate {
     /// A lower bound that knows only of cycles.
     fn at_least(cycles: f64) -> Self {
-        Self { cycles, bytes: 0.0, footprint: 0.0, tiles: 1 }
+        Self {
+            cycles,
+            bytes: 0.0,
+            footprint: 0.0,
+            tiles: 1,
+        }
     }
 }
 
@@ -41,7 +46,10 @@ pub(crate) struct Limit {
 }
 
 impl Limit {
-    pub const NONE: Self = Self { bytes: f64::INFINITY, footprint: f64::INFINITY };
+    pub const NONE: Self = Self {
+        bytes: f64::INFINITY,
+        footprint: f64::INFINITY,
+    };
 
     pub fn admits(self, estimate: Estimate) -> bool {
         estimate.bytes <= self.bytes && estimate.footprint <= self.footprint
@@ -54,7 +62,9 @@ pub(crate) enum Goal {
     Cycles,
     Memory,
     /// The fewest tiles that finish within `cycles`.
-    Tiles { cycles: f64 },
+    Tiles {
+        cycles: f64,
+    },
     /// Nothing: the first plan ends the search.
     Any,
 }
@@ -64,12 +74,19 @@ type Score = [f64; 3];
 impl Goal {
     /// Lower is better; `None` is out of bounds.
     fn score(self, estimate: Estimate, limit: Limit) -> Option<Score> {
-        let Estimate { cycles, bytes, tiles, .. } = estimate;
+        let Estimate {
+            cycles,
+            bytes,
+            tiles,
+            ..
+        } = estimate;
         match self {
             _ if !limit.admits(estimate) => None,
             Self::Cycles => Some([cycles, bytes, 0.0]),
             Self::Memory => Some([bytes, cycles, 0.0]),
-            Self::Tiles { cycles: most } => (cycles <= most).then_some([tiles as f64, cycles, bytes]),
+            Self::Tiles { cycles: most } => {
+                (cycles <= most).then_some([tiles as f64, cycles, bytes])
+            }
             Self::Any => Some([0.0; 3]),
         }
     }
@@ -95,10 +112,26 @@ pub(super) struct Found {
 }
 
 /// The best plan of all `spaces` on `tiles` tiles. `prunes` is off only to test the bounds.
-pub(super) fn search(spaces: &[Space], tiles: u64, goal: Goal, limit: Limit, prunes: bool) -> Option<Found> {
-    let mut order: Vec<_> = spaces.iter().map(|space| space.least_cycles(tiles)).enumerate().collect();
+pub(super) fn search(
+    spaces: &[Space],
+    tiles: u64,
+    goal: Goal,
+    limit: Limit,
+    prunes: bool,
+) -> Option<Found> {
+    let mut order: Vec<_> = spaces
+        .iter()
+        .map(|space| space.least_cycles(tiles))
+        .enumerate()
+        .collect();
     order.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let mut search = Search { tiles, goal, limit, prunes, best: None };
+    let mut search = Search {
+        tiles,
+        goal,
+        limit,
+        prunes,
+        best: None,
+    };
     for (index, cycles) in order {
         if search.could_win(Estimate::at_least(cycles)).is_some() {
             search.explore(index, &spaces[index]);
@@ -118,7 +151,9 @@ fn splits(blocks: u64, pinned: Option<u32>, most: u64) -> Vec<u64> {
         0 | 1 => None,
         size => Some(blocks.div_ceil(size - 1)),
     };
-    std::iter::successors(Some(1), next).take_while(|&split| split <= most).collect()
+    std::iter::successors(Some(1), next)
+        .take_while(|&split| split <= most)
+        .collect()
 }
 
 /// The candidates for each dimension's split.
@@ -141,8 +176,15 @@ impl Space<'_> {
         if pinned.out_chan_split.parallel.is_none() {
             // A split that fills whole buses may be worth an idle tile or two.
             let bus = self.pricer.chip.tiles_per_bus;
-            let rounded: Vec<_> = out_channels.iter().map(|split| split.next_multiple_of(bus)).collect();
-            out_channels.extend(rounded.into_iter().filter(|&split| split <= sizes.out_blocks.min(channel_tiles)));
+            let rounded: Vec<_> = out_channels
+                .iter()
+                .map(|split| split.next_multiple_of(bus))
+                .collect();
+            out_channels.extend(
+                rounded
+                    .into_iter()
+                    .filter(|&split| split <= sizes.out_blocks.min(channel_tiles)),
+            );
             out_channels.sort_unstable();
             out_channels.dedup();
         }
@@ -153,25 +195,42 @@ impl Space<'_> {
         ];
         let mut positions = vec![splits(sizes.batch, pinned.batch_split, tiles)];
         for (dim, axis) in (0..).zip(&sizes.axes) {
-            weights.push(splits(axis.kernel, pinned.kernel_split.get(&dim).copied(), tiles));
-            positions.push(splits(axis.output, pinned.field_split.get(&dim).copied(), tiles));
+            weights.push(splits(
+                axis.kernel,
+                pinned.kernel_split.get(&dim).copied(),
+                tiles,
+            ));
+            positions.push(splits(
+                axis.output,
+                pinned.field_split.get(&dim).copied(),
+                tiles,
+            ));
         }
         Choices { weights, positions }
     }
 
     /// The cycles of the multiply-adds alone, at the method's peak rate on all tiles.
     fn least_cycles(&self, tiles: u64) -> f64 {
-        let piece = self.sizes.least_piece(&Partition::whole(self.sizes.axes.len()), 1);
+        let piece = self
+            .sizes
+            .least_piece(&Partition::whole(self.sizes.axes.len()), 1);
         self.pricer.steady_cycles(&piece) / tiles as f64
     }
 
     fn estimate(&self, partition: &Partition, piece: &Piece, is_bound: bool) -> Estimate {
         let cost = self.pricer.cost(partition, piece, is_bound);
         let (chip, bytes) = (self.pricer.chip, cost.temporary_bytes());
-        let holders = (partition.tiles() / partition.position_tiles()) as f64 * piece.position_tiles;
+        let holders =
+            (partition.tiles() / partition.position_tiles()) as f64 * piece.position_tiles;
         let interleaved_top = chip.interleaved_base() as f64 + cost.interleaved_bytes;
-        let footprint = (bytes + self.resident_bytes / holders + CODE_ALLOWANCE).max(interleaved_top);
-        Estimate { cycles: cost.cycles(chip), bytes, footprint, tiles: partition.tiles() }
+        let footprint =
+            (bytes + self.resident_bytes / holders + CODE_ALLOWANCE).max(interleaved_top);
+        Estimate {
+            cycles: cost.cycles(chip),
+            bytes,
+            footprint,
+            tiles: partition.tiles(),
+        }
     }
 
     /// The serial splits of input and output channels worth trying, of which one is always 1.
@@ -188,10 +247,26 @@ impl Space<'_> {
                 Some(_) => Vec::new(),
             }
         };
-        let over_inputs = list(self.sizes.in_blocks, partition.in_channels.parallel, inputs.serial, outputs.serial);
-        let over_outputs = list(self.sizes.out_blocks, partition.out_channels.parallel, outputs.serial, inputs.serial);
-        let over_outputs = over_outputs.into_iter().filter(|&serial| serial > 1).map(|serial| (1, serial));
-        over_inputs.into_iter().map(|serial| (serial, 1)).chain(over_outputs)
+        let over_inputs = list(
+            self.sizes.in_blocks,
+            partition.in_channels.parallel,
+            inputs.serial,
+            outputs.serial,
+        );
+        let over_outputs = list(
+            self.sizes.out_blocks,
+            partition.out_channels.parallel,
+            outputs.serial,
+            inputs.serial,
+        );
+        let over_outputs = over_outputs
+            .into_iter()
+            .filter(|&serial| serial > 1)
+            .map(|serial| (1, serial));
+        over_inputs
+            .into_iter()
+            .map(|serial| (serial, 1))
+            .chain(over_outputs)
     }
 
     /// Whether the method's kernel can take a tile's weights.
@@ -205,14 +280,17 @@ impl Space<'_> {
     }
 
     fn takes_positions(&self, piece: &Piece) -> bool {
-        self.sizes.method.family != Family::OuterProduct || piece.positions_per_tap == piece.row_length
+        self.sizes.method.family != Family::OuterProduct
+            || piece.positions_per_tap == piece.row_length
     }
 }
 
 /// Calls `visit` with every pick of one split per list whose product is at most `tiles`.
 fn for_each_pick(lists: &[Vec<u64>], tiles: u64, visit: &mut impl FnMut(&[u64])) {
     fn extend(lists: &[Vec<u64>], tiles: u64, pick: &mut Vec<u64>, visit: &mut impl FnMut(&[u64])) {
-        let Some((list, rest)) = lists.split_first() else { return visit(pick) };
+        let Some((list, rest)) = lists.split_first() else {
+            return visit(pick);
+        };
         for &split in list.iter().take_while(|&&split| split <= tiles) {
             pick.push(split);
             extend(rest, tiles / split, pick, visit);
@@ -236,7 +314,9 @@ impl Search {
         if !self.prunes {
             return Some([0.0; 3]);
         }
-        self.goal.score(bound, self.limit).filter(|score| self.beats_best(score))
+        self.goal
+            .score(bound, self.limit)
+            .filter(|score| self.beats_best(score))
     }
 
     fn beats_best(&self, score: &Score) -> bool {
@@ -254,11 +334,19 @@ impl Search {
     fn explore(&mut self, index: usize, space: &Space) {
         let choices = space.choices(self.budget());
         let least_split = |list: &Vec<u64>| list.first().copied().unwrap_or(u64::MAX);
-        let reserved = choices.positions.iter().map(least_split).fold(1, u64::saturating_mul);
+        let reserved = choices
+            .positions
+            .iter()
+            .map(least_split)
+            .fold(1, u64::saturating_mul);
         let mut partition = Partition::whole(space.sizes.axes.len());
         let mut open = Vec::new();
         for_each_pick(&choices.weights, self.budget() / reserved, &mut |pick| {
-            (partition.groups, partition.out_channels.parallel, partition.in_channels.parallel) = (pick[0], pick[1], pick[2]);
+            (
+                partition.groups,
+                partition.out_channels.parallel,
+                partition.in_channels.parallel,
+            ) = (pick[0], pick[1], pick[2]);
             partition.kernel.copy_from_slice(&pick[3..]);
             self.open_serial_splits(space, &mut partition, &mut open);
         });
@@ -272,12 +360,23 @@ impl Search {
     }
 
     /// Adds to `open` the serial splits of `partition` that could win, with their bounds.
-    fn open_serial_splits(&self, space: &Space, partition: &mut Partition, open: &mut Vec<(Score, Partition)>) {
+    fn open_serial_splits(
+        &self,
+        space: &Space,
+        partition: &mut Partition,
+        open: &mut Vec<(Score, Partition)>,
+    ) {
         (partition.in_channels.serial, partition.out_channels.serial) = (1, 1);
         let spare = self.budget() / partition.tiles();
         // A loop saves memory but never cycles.
         let unlooped = space.estimate(partition, &space.sizes.least_piece(partition, spare), true);
-        if self.could_win(Estimate { tiles: unlooped.tiles, ..Estimate::at_least(unlooped.cycles) }).is_none() {
+        if self
+            .could_win(Estimate {
+                tiles: unlooped.tiles,
+                ..Estimate::at_least(unlooped.cycles)
+            })
+            .is_none()
+        {
             return;
         }
         for serial in space.serial_splits(partition) {
@@ -291,18 +390,35 @@ impl Search {
         }
     }
 
-    fn cut_positions(&mut self, index: usize, space: &Space, mut partition: Partition, lists: &[Vec<u64>]) {
+    fn cut_positions(
+        &mut self,
+        index: usize,
+        space: &Space,
+        mut partition: Partition,
+        lists: &[Vec<u64>],
+    ) {
         for_each_pick(lists, self.budget() / partition.tiles(), &mut |pick| {
             (partition.batch, partition.field) = (pick[0], PerAxis::from_slice(&pick[1..]));
             let piece = space.sizes.piece(&partition);
             // Most cuts leave tiles idle, which the multiply-adds alone give away.
             let cycles = space.pricer.steady_cycles(&piece) * partition.iterations() as f64;
-            if !space.takes_positions(&piece) || self.could_win(Estimate::at_least(cycles)).is_none() {
+            if !space.takes_positions(&piece)
+                || self.could_win(Estimate::at_least(cycles)).is_none()
+            {
                 return;
             }
             let estimate = space.estimate(&partition, &piece, false);
-            if let Some(score) = self.goal.score(estimate, self.limit).filter(|score| self.beats_best(score)) {
-                self.best = Some(Found { space: index, partition: partition.clone(), estimate, score });
+            if let Some(score) = self
+                .goal
+                .score(estimate, self.limit)
+                .filter(|score| self.beats_best(score))
+            {
+                self.best = Some(Found {
+                    space: index,
+                    partition: partition.clone(),
+                    estimate,
+                    score,
+                });
             }
         });
     }

@@ -11,10 +11,17 @@ use super::search::{Goal, Limit};
 use crate::Chip;
 
 fn random_case(random: &mut fastrand::Rng) -> (Chip, ConvParams, ConvOptions) {
-    let chip = Chip { ipus: random.usize(1..=2), tiles_per_ipu: random.usize(1..=12), ..Chip::ipu21() };
+    let chip = Chip {
+        ipus: random.usize(1..=2),
+        tiles_per_ipu: random.usize(1..=12),
+        ..Chip::ipu21()
+    };
     let params = loop {
-        let mut params = tremula_reference::conv::random_params(ElementType::Half, random).canonicalize();
-        params.input_type = random.choice([ElementType::Quarter, ElementType::Half, ElementType::Float]).unwrap();
+        let mut params =
+            tremula_reference::conv::random_params(ElementType::Half, random).canonicalize();
+        params.input_type = random
+            .choice([ElementType::Quarter, ElementType::Half, ElementType::Float])
+            .unwrap();
         params.output_type = ElementType::Half;
         params.in_channels *= random.usize(1..12);
         params.out_channels *= random.usize(1..12);
@@ -23,8 +30,16 @@ fn random_case(random: &mut fastrand::Rng) -> (Chip, ConvParams, ConvOptions) {
         }
     };
     let options = ConvOptions::default()
-        .pass(random.choice([Pass::None, Pass::NoneMatmul, Pass::TrainingWu]).unwrap())
-        .partials_type(random.choice([PartialsType::Half, PartialsType::Float]).unwrap())
+        .pass(
+            random
+                .choice([Pass::None, Pass::NoneMatmul, Pass::TrainingWu])
+                .unwrap(),
+        )
+        .partials_type(
+            random
+                .choice([PartialsType::Half, PartialsType::Float])
+                .unwrap(),
+        )
         .enable_tile_level_expand_dims(random.u8(..4) == 0)
         .enable_fast_reduce(random.bool());
     (chip, params, options)
@@ -35,13 +50,34 @@ fn pruning_never_loses_the_best_plan() {
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..150 {
         let (chip, params, options) = random_case(&mut random);
-        let (planner, tiles) = (Planner::new(&chip, &params, Arc::new(options)), chip.tiles() as u64);
+        let (planner, tiles) = (
+            Planner::new(&chip, &params, Arc::new(options)),
+            chip.tiles() as u64,
+        );
         let fastest = planner.plan(tiles).unwrap().estimate;
-        let tight = Limit { bytes: fastest.bytes * 0.6, ..Limit::NONE };
-        let relaxed = Goal::Tiles { cycles: fastest.cycles * 1.5 };
-        for (goal, limit) in [(Goal::Cycles, Limit::NONE), (Goal::Cycles, tight), (Goal::Memory, Limit::NONE), (relaxed, Limit::NONE)] {
-            let best = |prunes| planner.search_with(tiles, goal, limit, prunes).map(|plan| (plan.estimate.cycles, plan.estimate.bytes));
-            assert_eq!(best(true), best(false), "{goal:?} {limit:?} {tiles} {params:?}");
+        let tight = Limit {
+            bytes: fastest.bytes * 0.6,
+            ..Limit::NONE
+        };
+        let relaxed = Goal::Tiles {
+            cycles: fastest.cycles * 1.5,
+        };
+        for (goal, limit) in [
+            (Goal::Cycles, Limit::NONE),
+            (Goal::Cycles, tight),
+            (Goal::Memory, Limit::NONE),
+            (relaxed, Limit::NONE),
+        ] {
+            let best = |prunes| {
+                planner
+                    .search_with(tiles, goal, limit, prunes)
+                    .map(|plan| (plan.estimate.cycles, plan.estimate.bytes))
+            };
+            assert_eq!(
+                best(true),
+                best(false),
+                "{goal:?} {limit:?} {tiles} {params:?}"
+            );
         }
     }
 }
@@ -51,10 +87,21 @@ fn a_plan_is_reproduced_by_its_constraints() {
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..300 {
         let (chip, params, options) = random_case(&mut random);
-        let plan = |options: ConvOptions| Planner::new(&chip, &params, Arc::new(options)).plan(chip.tiles() as u64).unwrap();
-        let first = plan(options.clone().available_memory_proportion(random.f64() * 0.01));
+        let plan = |options: ConvOptions| {
+            Planner::new(&chip, &params, Arc::new(options))
+                .plan(chip.tiles() as u64)
+                .unwrap()
+        };
+        let first = plan(
+            options
+                .clone()
+                .available_memory_proportion(random.f64() * 0.01),
+        );
         let pinned: PlanConstraints = first.constraints().to_string().parse().unwrap();
         let again = plan(options.plan_constraints(pinned));
-        assert_eq!((first.constraints(), first.estimate), (again.constraints(), again.estimate));
+        assert_eq!(
+            (first.constraints(), first.estimate),
+            (again.constraints(), again.estimate)
+        );
     }
 }

@@ -33,16 +33,38 @@ impl Vertex<'_> {
 
     /// The cycles of the innermost loops alone.
     pub fn steady_cycles(&self) -> f64 {
-        let Piece { group_blocks, in_blocks, out_blocks, outer_taps, inner_taps, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            in_blocks,
+            out_blocks,
+            outer_taps,
+            inner_taps,
+            ..
+        } = *self.piece;
         let method = self.method;
         let per_block = match method.family {
-            Family::Amp { units, .. } => self.amp_passes(units).0 * if method.operand == Precision::Float { 8.0 } else { 4.0 },
-            Family::Slic { chains } => (4 / chains * method.groups.div_ceil(4)) as f64 / SLIC_WINDOW as f64,
+            Family::Amp { units, .. } => {
+                self.amp_passes(units).0
+                    * if method.operand == Precision::Float {
+                        8.0
+                    } else {
+                        4.0
+                    }
+            }
+            Family::Slic { chains } => {
+                (4 / chains * method.groups.div_ceil(4)) as f64 / SLIC_WINDOW as f64
+            }
             Family::Hmac { .. } => 7.0 + method.out_channels as f64 * self.dot_product(),
             Family::Vmac => method.groups as f64 * 3.0 / 8.0,
             Family::OuterProduct => 1.0,
         };
-        group_blocks * in_blocks * out_blocks * outer_taps * inner_taps * self.piece.positions_per_tap * per_block
+        group_blocks
+            * in_blocks
+            * out_blocks
+            * outer_taps
+            * inner_taps
+            * self.piece.positions_per_tap
+            * per_block
     }
 
     fn dot_product(&self) -> f64 {
@@ -61,21 +83,33 @@ impl Vertex<'_> {
     }
 
     fn zeroing(&self) -> f64 {
-        ceil_div(self.piece.partials * self.partial.bytes(), self.chip.data_path_bytes as f64)
+        ceil_div(
+            self.piece.partials * self.partial.bytes(),
+            self.chip.data_path_bytes as f64,
+        )
     }
 
     /// The passes that one output block takes, and the cycles to load the weights of each.
     fn amp_passes(&self, units: u64) -> (f64, f64) {
         // A float accumulator for half operands takes the place of two half ones.
         let widens = self.method.operand < self.partial;
-        let units = if widens { units.min(self.chip.amp_units / 2) } else { units };
+        let units = if widens {
+            units.min(self.chip.amp_units / 2)
+        } else {
+            units
+        };
         let is_wide = self.wide_weight_loads && self.method.filter_height() < 4;
         let load = units * AMP_LOADS / if is_wide { 2 } else { 1 };
         ((self.method.out_channels / units) as f64, load as f64)
     }
 
     fn amp_1x1(&self, units: u64) -> f64 {
-        let Piece { group_blocks, in_blocks, out_blocks, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            in_blocks,
+            out_blocks,
+            ..
+        } = *self.piece;
         let (passes, load) = self.amp_passes(units);
         let (positions, _) = self.worker_share();
         // The supervisor starts and joins the workers in the shadow of any that has less to do.
@@ -100,13 +134,21 @@ impl Vertex<'_> {
             }
             Precision::Quarter => {
                 let block = 108.0 + load + inner(32.0 + 4.0 * positions);
-                46.0 + group_blocks * (21.0 + out_blocks * (69.0 + in_blocks * block - 5.0 * self.workers()))
+                46.0 + group_blocks
+                    * (21.0 + out_blocks * (69.0 + in_blocks * block - 5.0 * self.workers()))
             }
         }
     }
 
     fn amp_nx1(&self, units: u64) -> f64 {
-        let Piece { group_blocks, in_blocks, out_blocks, outer_taps, inner_taps, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            in_blocks,
+            out_blocks,
+            outer_taps,
+            inner_taps,
+            ..
+        } = *self.piece;
         let (passes, load) = self.amp_passes(units);
         let (positions, rows) = self.worker_share();
         let worker = match self.method.operand {
@@ -120,13 +162,25 @@ impl Vertex<'_> {
         };
         let tap = 12.0 + addressing + passes * (load + self.workers() * worker);
         let kernel = outer_taps * (14.0 + inner_taps * tap);
-        215.0 + group_blocks * (17.0 + 23.0 * out_blocks + in_blocks * (14.0 + out_blocks * (14.0 + kernel)))
+        215.0
+            + group_blocks
+                * (17.0 + 23.0 * out_blocks + in_blocks * (14.0 + out_blocks * (14.0 + kernel)))
     }
 
     fn slic(&self, chains: u64) -> f64 {
-        let Piece { group_blocks, outer_taps, inner_taps, inner_stride, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            outer_taps,
+            inner_taps,
+            inner_stride,
+            ..
+        } = *self.piece;
         let (positions, rows) = self.worker_share();
-        let position = if self.method.operand == Precision::Quarter { 2.0 } else { 1.0 };
+        let position = if self.method.operand == Precision::Quarter {
+            2.0
+        } else {
+            1.0
+        };
         let sweep = 10.0 * rows + positions * position * inner_stride;
         let worker = 18.0 + 10.0 * rows + sweep * (4 / chains) as f64;
         // Several groups' weights are first spread along the diagonal of the unit's matrix.
@@ -138,7 +192,14 @@ impl Vertex<'_> {
     }
 
     fn hmac(&self, limited: bool) -> f64 {
-        let Piece { group_blocks, in_blocks, out_blocks, outer_taps, inner_taps, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            in_blocks,
+            out_blocks,
+            outer_taps,
+            inner_taps,
+            ..
+        } = *self.piece;
         let (positions, rows) = self.worker_share();
         // Full-width counters need one more instruction to unpack.
         let row = if limited { 10.0 } else { 11.0 };
@@ -148,12 +209,27 @@ impl Vertex<'_> {
     }
 
     fn vmac(&self) -> f64 {
-        let Piece { group_blocks, in_blocks, out_blocks, outer_taps, inner_taps, .. } = *self.piece;
+        let Piece {
+            group_blocks,
+            in_blocks,
+            out_blocks,
+            outer_taps,
+            inner_taps,
+            ..
+        } = *self.piece;
         let groups = self.method.groups as f64;
-        let (product, run) = if groups > 4.0 { (groups * 3.0 / 8.0, 25.0) } else { (2.0, 13.0) };
+        let (product, run) = if groups > 4.0 {
+            (groups * 3.0 / 8.0, 25.0)
+        } else {
+            (2.0, 13.0)
+        };
         // Workers share the runs of the sum, each into a copy of the partials of its own.
-        let runs = ceil_div(self.piece.positions_per_tap * outer_taps * in_blocks, self.workers());
-        let products = group_blocks * out_blocks * self.workers() * runs * (run + inner_taps * product);
+        let runs = ceil_div(
+            self.piece.positions_per_tap * outer_taps * in_blocks,
+            self.workers(),
+        );
+        let products =
+            group_blocks * out_blocks * self.workers() * runs * (run + inner_taps * product);
         100.0 + products + self.workers() * self.zeroing()
     }
 
@@ -161,7 +237,11 @@ impl Vertex<'_> {
         let width = self.method.out_channels as f64;
         let vectors = self.piece.out_blocks;
         // The pipelined loop needs three vectors of output channels; the other goes by elements.
-        let position = if vectors >= 3.0 { vectors } else { vectors * width * 2.5 };
+        let position = if vectors >= 3.0 {
+            vectors
+        } else {
+            vectors * width * 2.5
+        };
         let sweeps = self.piece.group_blocks * self.piece.in_blocks;
         sweeps * self.chip.loop_cycles(self.piece.positions, position + 3.0)
     }

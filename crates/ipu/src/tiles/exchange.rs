@@ -32,11 +32,22 @@ pub(super) struct Traffic {
 impl Traffic {
     /// Everything that `senders` hold goes to `receivers`, in long messages.
     pub fn all(senders: Rc<Shares>, receivers: Rc<Shares>, unit: usize) -> Self {
-        Self { sent: senders, received: receivers, unit: unit as u64, most_received: u64::MAX, run_bytes: f64::INFINITY, is_transposed: false }
+        Self {
+            sent: senders,
+            received: receivers,
+            unit: unit as u64,
+            most_received: u64::MAX,
+            run_bytes: f64::INFINITY,
+            is_transposed: false,
+        }
     }
 
     pub fn bytes(&self) -> u64 {
-        let units = self.received.tiles.iter().map(|share| share.1.min(self.most_received));
+        let units = self
+            .received
+            .tiles
+            .iter()
+            .map(|share| share.1.min(self.most_received));
         units.fold(0, u64::saturating_add).saturating_mul(self.unit)
     }
 
@@ -44,9 +55,14 @@ impl Traffic {
         let bytes = |units: u64| units as f64 * self.unit as f64;
         let received = bytes(self.received.most.min(self.most_received));
         Round {
-            exchange: chip.fragmented_exchange_cycles(received.max(bytes(self.sent.most)), self.run_bytes),
+            exchange: chip
+                .fragmented_exchange_cycles(received.max(bytes(self.sent.most)), self.run_bytes),
             link: chip.link_cycles(self.link_units(chip) * self.unit as f64),
-            compute: if self.is_transposed { chip.transpose_cycles(received) } else { 0.0 },
+            compute: if self.is_transposed {
+                chip.transpose_cycles(received)
+            } else {
+                0.0
+            },
         }
     }
 
@@ -56,12 +72,25 @@ impl Traffic {
             return 0.0;
         }
         let by_chip = |shares: &Shares, most: u64| -> Shares {
-            shares.tiles.iter().map(|&(tile, units)| (tile / chip.tiles_per_ipu, units.min(most))).collect()
+            shares
+                .tiles
+                .iter()
+                .map(|&(tile, units)| (tile / chip.tiles_per_ipu, units.min(most)))
+                .collect()
         };
-        let (sent, received) = (by_chip(&self.sent, u64::MAX), by_chip(&self.received, self.most_received));
+        let (sent, received) = (
+            by_chip(&self.sent, u64::MAX),
+            by_chip(&self.received, self.most_received),
+        );
         let all = sent.total();
-        let taken = received.tiles.iter().map(|&(chip, units)| units.min(all).saturating_sub(sent.on(chip)));
-        let given = sent.tiles.iter().map(|&(chip, units)| units.saturating_sub(received.on(chip)));
+        let taken = received
+            .tiles
+            .iter()
+            .map(|&(chip, units)| units.min(all).saturating_sub(sent.on(chip)));
+        let given = sent
+            .tiles
+            .iter()
+            .map(|&(chip, units)| units.saturating_sub(received.on(chip)));
         taken.chain(given).max().unwrap_or(0) as f64
     }
 }
@@ -85,11 +114,21 @@ impl Placement<'_> {
             // One message feeds every tile that needs it, and a tile takes each element once.
             let innermost = self.innermost_step(to);
             let repeats = |axis: &&Axis| axis.stride == 0 && Some(axis.step) == innermost;
-            let repeats = from.regions()[0].axes.iter().find(repeats).map_or(1, |axis| axis.size as u64);
-            traffic.most_received = (traffic.received.most.div_ceil(repeats) + 1).min(distinct as u64);
+            let repeats = from.regions()[0]
+                .axes
+                .iter()
+                .find(repeats)
+                .map_or(1, |axis| axis.size as u64);
+            traffic.most_received =
+                (traffic.received.most.div_ceil(repeats) + 1).min(distinct as u64);
         } else if let (Some(sources), Some(targets)) = (self.trace(from), self.trace(to)) {
             let moves = moves(&sources, &targets);
-            traffic.sent = Rc::new(moves.iter().map(|&(from, _, count)| (from, count)).collect());
+            traffic.sent = Rc::new(
+                moves
+                    .iter()
+                    .map(|&(from, _, count)| (from, count))
+                    .collect(),
+            );
             traffic.received = Rc::new(moves.iter().map(|&(_, to, count)| (to, count)).collect());
             traffic.run_bytes = (traffic.bytes().checked_div(moves.len() as u64)?) as f64;
         } else {
@@ -106,13 +145,24 @@ impl Placement<'_> {
             let layout = self.of(region.variable);
             let length = match region.axes.last() {
                 None => 1,
-                Some(&Axis { size, stride: 1, step: 1 }) => size,
+                Some(&Axis {
+                    size,
+                    stride: 1,
+                    step: 1,
+                }) => size,
                 Some(_) => return None,
             };
-            budget = budget.checked_sub(region.num_elements() / length).filter(|_| layout.is_in_order)?;
+            budget = budget
+                .checked_sub(region.num_elements() / length)
+                .filter(|_| layout.is_in_order)?;
             region.for_each_run(|position, offset, _| {
                 let at = |element: usize| position + element - offset;
-                runs.extend(layout.spread.cut(offset..offset + length).map(|(run, tile)| (at(run.start)..at(run.end), tile)));
+                runs.extend(
+                    layout
+                        .spread
+                        .cut(offset..offset + length)
+                        .map(|(run, tile)| (at(run.start)..at(run.end), tile)),
+                );
             });
         }
         runs.sort_by_key(|(run, _)| run.start);
@@ -121,7 +171,10 @@ impl Placement<'_> {
 }
 
 /// The sender, the receiver and the length of each run whose tile differs between two traces.
-fn moves(sources: &[(Range<usize>, usize)], targets: &[(Range<usize>, usize)]) -> Vec<(usize, usize, u64)> {
+fn moves(
+    sources: &[(Range<usize>, usize)],
+    targets: &[(Range<usize>, usize)],
+) -> Vec<(usize, usize, u64)> {
     let (mut moves, mut position) = (Vec::new(), 0);
     let (mut sources, mut targets) = (sources.iter().peekable(), targets.iter().peekable());
     while let (Some((source, from)), Some((target, to))) = (sources.peek(), targets.peek()) {

@@ -45,7 +45,10 @@ impl FromIterator<(usize, u64)> for Shares {
             next.0 == kept.0
         });
         tiles.shrink_to_fit();
-        Self { most: tiles.iter().map(|share| share.1).max().unwrap_or(0), tiles }
+        Self {
+            most: tiles.iter().map(|share| share.1).max().unwrap_or(0),
+            tiles,
+        }
     }
 }
 
@@ -59,29 +62,55 @@ pub(super) struct Spread {
 impl Spread {
     /// `runs` must cover the variable, in order.
     pub fn new(runs: Vec<(Range<usize>, usize)>) -> Rc<Self> {
-        let shares = runs.iter().map(|(run, tile)| (*tile, run.len() as u64)).collect();
-        Rc::new(Self { runs, shares: Rc::new(shares) })
+        let shares = runs
+            .iter()
+            .map(|(run, tile)| (*tile, run.len() as u64))
+            .collect();
+        Rc::new(Self {
+            runs,
+            shares: Rc::new(shares),
+        })
     }
 
     /// The parts of `elements` on each tile in turn.
     pub fn cut(&self, elements: Range<usize>) -> impl Iterator<Item = (Range<usize>, usize)> {
-        let first = self.runs.partition_point(|(run, _)| run.end <= elements.start);
-        let runs = self.runs[first..].iter().take_while(move |(run, _)| run.start < elements.end);
-        runs.map(move |(run, tile)| (run.start.max(elements.start)..run.end.min(elements.end), *tile))
+        let first = self
+            .runs
+            .partition_point(|(run, _)| run.end <= elements.start);
+        let runs = self.runs[first..]
+            .iter()
+            .take_while(move |(run, _)| run.start < elements.end);
+        runs.map(move |(run, tile)| {
+            (
+                run.start.max(elements.start)..run.end.min(elements.end),
+                *tile,
+            )
+        })
     }
 
     /// The distinct elements of `region` on each tile. Those of a strided region are taken to lie
     /// evenly between its first and its last.
     pub fn holders(&self, region: &Region) -> impl Iterator<Item = (usize, u64)> {
         let extent = region.extent();
-        let (count, length) = (distinct_elements(region).min(extent.len()) as u128, extent.len() as u128);
-        let before = move |element: usize| ((element - extent.start) as u128 * count).div_ceil(length) as u64;
-        self.cut(region.extent()).map(move |(run, tile)| (tile, before(run.end) - before(run.start)))
+        let (count, length) = (
+            distinct_elements(region).min(extent.len()) as u128,
+            extent.len() as u128,
+        );
+        let before = move |element: usize| {
+            ((element - extent.start) as u128 * count).div_ceil(length) as u64
+        };
+        self.cut(region.extent())
+            .map(move |(run, tile)| (tile, before(run.end) - before(run.start)))
     }
 }
 
 pub(super) fn distinct_elements(region: &Region) -> usize {
-    region.axes.iter().filter(|axis| axis.stride != 0).map(|axis| axis.size).product()
+    region
+        .axes
+        .iter()
+        .filter(|axis| axis.stride != 0)
+        .map(|axis| axis.size)
+        .product()
 }
 
 /// Where a variable lives. Two variables with the same `Rc<Layout>` have each element on the same tile.
@@ -97,15 +126,26 @@ pub(super) struct Layout {
 
 impl Layout {
     pub fn in_order(spread: Rc<Spread>) -> Rc<Self> {
-        Rc::new(Self { spread, is_in_order: true, innermost: 1 })
+        Rc::new(Self {
+            spread,
+            is_in_order: true,
+            innermost: 1,
+        })
     }
 
     /// Blocks of the variable behind `view`, in which neighbours in memory are `step` positions of
     /// the view apart.
     pub fn blocked(spread: Rc<Spread>, view: &Tensor, step: usize) -> Rc<Self> {
-        let axis = view.regions().first().and_then(|region| region.axes.iter().find(|axis| axis.step <= step));
+        let axis = view
+            .regions()
+            .first()
+            .and_then(|region| region.axes.iter().find(|axis| axis.step <= step));
         let innermost = axis.map_or(1, |axis| axis.stride.unsigned_abs() * (step / axis.step));
-        Rc::new(Self { spread, is_in_order: false, innermost: innermost.max(1) })
+        Rc::new(Self {
+            spread,
+            is_in_order: false,
+            innermost: innermost.max(1),
+        })
     }
 
     /// The positions of the view that `region` belongs to between neighbours in a tile's memory.

@@ -49,7 +49,16 @@ pub(super) struct Work {
 
 impl Work {
     pub fn new(kind: impl Into<String>, tiles: &Rc<Shares>, round: Round) -> Self {
-        Self { kind: kind.into(), round, rounds: 1.0, host_cycles: 0.0, tiles: tiles.clone(), flops: 0, exchanged_bytes: 0, incoming: Vec::new() }
+        Self {
+            kind: kind.into(),
+            round,
+            rounds: 1.0,
+            host_cycles: 0.0,
+            tiles: tiles.clone(),
+            flops: 0,
+            exchanged_bytes: 0,
+            incoming: Vec::new(),
+        }
     }
 }
 
@@ -82,7 +91,10 @@ impl<'a> Ledger<'a> {
             vertices: 0,
             compute_sets: 0,
             name: "".into(),
-            frequency: Frequency { body: None, times: 1 },
+            frequency: Frequency {
+                body: None,
+                times: 1,
+            },
             reuses_code: false,
             code_changes,
             vertex_kinds: FxHashSet::default(),
@@ -101,13 +113,23 @@ impl<'a> Ledger<'a> {
             work.round = work.round.then(traffic.round(self.chip));
             work.exchanged_bytes = work.exchanged_bytes.saturating_add(traffic.bytes());
             let name = format!("{} (received)", self.name).into();
-            self.claims.push(Claim { name, shares: traffic.received, unit: traffic.unit, most: traffic.most_received, steps: Some(step..=step) });
+            self.claims.push(Claim {
+                name,
+                shares: traffic.received,
+                unit: traffic.unit,
+                most: traffic.most_received,
+                steps: Some(step..=step),
+            });
         }
         if work.round.is_empty() && work.host_cycles == 0.0 {
             return;
         }
         self.add_code(&work);
-        let Round { exchange, link, compute } = work.round;
+        let Round {
+            exchange,
+            link,
+            compute,
+        } = work.round;
         let cycles = Cycles {
             sync: (self.chip.sync_before(work.round) * work.rounds) as u64,
             exchange: exchange as u64,
@@ -120,7 +142,11 @@ impl<'a> Ledger<'a> {
             kind: work.kind,
             cycles,
             flops: work.flops,
-            bytes: if exchange + link + work.host_cycles > 0.0 { work.exchanged_bytes } else { 0 },
+            bytes: if exchange + link + work.host_cycles > 0.0 {
+                work.exchanged_bytes
+            } else {
+                0
+            },
             active_tiles: work.tiles.tiles.len(),
             ..Step::default()
         };
@@ -131,7 +157,11 @@ impl<'a> Ledger<'a> {
         if self.reuses_code {
             return;
         }
-        let mut own = if work.round.exchange > 0.0 { EXCHANGE_CODE_BYTES } else { 0 };
+        let mut own = if work.round.exchange > 0.0 {
+            EXCHANGE_CODE_BYTES
+        } else {
+            0
+        };
         let mut everywhere = CONTROL_CODE_BYTES;
         if work.round.compute > 0.0 {
             own += VERTEX_STATE_BYTES;
@@ -149,25 +179,45 @@ impl<'a> Ledger<'a> {
     }
 
     /// Claims `bytes` on each of `tiles` during `steps`.
-    pub fn claim(&mut self, what: &str, tiles: &Rc<Shares>, bytes: f64, steps: RangeInclusive<usize>) {
+    pub fn claim(
+        &mut self,
+        what: &str,
+        tiles: &Rc<Shares>,
+        bytes: f64,
+        steps: RangeInclusive<usize>,
+    ) {
         if bytes > 0.0 && !steps.is_empty() {
             let name = format!("{} ({what})", self.name).into();
-            self.claims.push(Claim { name, shares: tiles.clone(), unit: bytes as u64, most: 1, steps: Some(steps) });
+            self.claims.push(Claim {
+                name,
+                shares: tiles.clone(),
+                unit: bytes as u64,
+                most: 1,
+                steps: Some(steps),
+            });
         }
     }
 
     /// Claims each tile's own number of bytes during `steps`.
     pub fn claim_bytes(&mut self, what: &str, bytes: Rc<Shares>, steps: RangeInclusive<usize>) {
         let name = format!("{} ({what})", self.name).into();
-        self.claims.push(Claim { name, shares: bytes, unit: 1, most: u64::MAX, steps: Some(steps) });
+        self.claims.push(Claim {
+            name,
+            shares: bytes,
+            unit: 1,
+            most: u64::MAX,
+            steps: Some(steps),
+        });
     }
 
     /// The bytes of code on each tile.
     pub fn code(&self) -> Vec<u64> {
-        let running = self.code_changes[..self.chip.tiles()].iter().scan(0, |bytes, change| {
-            *bytes += change;
-            Some(*bytes as u64)
-        });
+        let running = self.code_changes[..self.chip.tiles()]
+            .iter()
+            .scan(0, |bytes, change| {
+                *bytes += change;
+                Some(*bytes as u64)
+            });
         running.collect()
     }
 }

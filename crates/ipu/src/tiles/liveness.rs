@@ -41,21 +41,43 @@ pub(super) struct Liveness<'a> {
 
 impl<'a> Liveness<'a> {
     pub fn new(definition: &'a Definition) -> Self {
-        let mut is_always_live: Vec<_> = definition.variables.iter().map(|variable| variable.constant.is_some()).collect();
+        let mut is_always_live: Vec<_> = definition
+            .variables
+            .iter()
+            .map(|variable| variable.constant.is_some())
+            .collect();
         for region in seen_by_host(definition).flat_map(Tensor::regions) {
             is_always_live[region.variable.index()] = true;
         }
-        Self { definition, open: vec![None; is_always_live.len()], scopes: Vec::new(), scope_count: 0, is_always_live, ranges: Vec::new() }
+        Self {
+            definition,
+            open: vec![None; is_always_live.len()],
+            scopes: Vec::new(),
+            scope_count: 0,
+            is_always_live,
+            ranges: Vec::new(),
+        }
     }
 
     pub fn enter(&mut self, step: usize, is_loop: bool, is_optional: bool) {
         self.scope_count += 1;
-        self.scopes.push(Scope { id: self.scope_count, first: step, is_loop, is_optional, carried: Vec::new() });
+        self.scopes.push(Scope {
+            id: self.scope_count,
+            first: step,
+            is_loop,
+            is_optional,
+            carried: Vec::new(),
+        });
     }
 
     /// Leaves the innermost scope, whose last step was `step`.
     pub fn leave(&mut self, step: usize) {
-        for variable in self.scopes.pop().into_iter().flat_map(|scope| scope.carried) {
+        for variable in self
+            .scopes
+            .pop()
+            .into_iter()
+            .flat_map(|scope| scope.carried)
+        {
             if let Some(value) = &mut self.open[variable] {
                 value.last = value.last.max(step);
             }
@@ -70,22 +92,44 @@ impl<'a> Liveness<'a> {
     pub fn access(&mut self, view: &Tensor, access: Access, steps: RangeInclusive<usize>) {
         for region in view.regions() {
             let variable = region.variable.index();
-            let size = self.definition.variable(region.variable).tensor.num_elements();
+            let size = self
+                .definition
+                .variable(region.variable)
+                .tensor
+                .num_elements();
             let scope = self.scopes.last().map_or(0, |scope| scope.id);
             let is_replaced = access == Access::Write && region.num_elements() == size;
-            if is_replaced && self.open[variable].is_some_and(|value| value.scope == scope && value.last < *steps.start()) {
+            if is_replaced
+                && self.open[variable]
+                    .is_some_and(|value| value.scope == scope && value.last < *steps.start())
+            {
                 self.close(variable);
             }
-            let branch = self.scopes.iter().rfind(|scope| scope.is_optional).map_or(0, |scope| scope.id);
-            let fresh = Value { first: *steps.start(), last: 0, unwritten: size, scope, branch };
+            let branch = self
+                .scopes
+                .iter()
+                .rfind(|scope| scope.is_optional)
+                .map_or(0, |scope| scope.id);
+            let fresh = Value {
+                first: *steps.start(),
+                last: 0,
+                unwritten: size,
+                scope,
+                branch,
+            };
             let value = self.open[variable].get_or_insert(fresh);
             value.last = value.last.max(*steps.end());
-            let has_run = value.branch == 0 || self.scopes.iter().any(|scope| scope.id == value.branch);
+            let has_run =
+                value.branch == 0 || self.scopes.iter().any(|scope| scope.id == value.branch);
             match access {
-                Access::Write => value.unwritten = value.unwritten.saturating_sub(region.num_elements()),
+                Access::Write => {
+                    value.unwritten = value.unwritten.saturating_sub(region.num_elements())
+                }
                 _ => self.is_always_live[variable] |= value.unwritten > 0 || !has_run,
             }
-            let entered_since = |scope: &&mut Scope| scope.is_loop && scope.id > value.scope && scope.first >= value.first;
+            let entered_since = |scope: &&mut Scope| {
+                scope.is_loop && scope.id > value.scope && scope.first >= value.first
+            };
             if let Some(outermost) = self.scopes.iter_mut().find(entered_since) {
                 outermost.carried.push(variable);
             }

@@ -66,22 +66,38 @@ impl Rate {
 fn formula_cost(chip: &Chip, formula: &Formula) -> (f64, u64) {
     let (mut cycles, mut operations) = (0.0, 0);
     for Node { term, .. } in &formula.nodes {
-        let Some(ty) = term.operands().next().map(|operand| formula.nodes[operand].ty) else { continue };
+        let Some(ty) = term
+            .operands()
+            .next()
+            .map(|operand| formula.nodes[operand].ty)
+        else {
+            continue;
+        };
         let rate = match *term {
             Term::Cast(_) | Term::DecodeQuarter(..) | Term::EncodeQuarter(..) => {
                 cycles += Rate::Vector(1.0, 2.0).per_element(chip, ty);
                 continue;
             }
             // Integers have no vector unit, and no divider.
-            Term::Binary(BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow, ..) | Term::Unary(UnaryOp::Sqrt, _) if !ty.is_float() => Rate::Element(277.0, 277.0),
+            Term::Binary(BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow, ..)
+            | Term::Unary(UnaryOp::Sqrt, _)
+                if !ty.is_float() =>
+            {
+                Rate::Element(277.0, 277.0)
+            }
             _ if !ty.is_float() => Rate::Element(7.0, 7.0),
             Term::Unary(op, _) => unary_rate(op),
             Term::Binary(op, ..) => binary_rate(op),
             _ => SIMPLE,
         };
         let alone = rate.per_element(chip, ty);
-        let [memory, least] = [MEMORY_CYCLES, 1.0].map(|cycles| Rate::Vector(cycles, cycles).per_element(chip, ty));
-        cycles += if operations == 0 { alone } else { (alone - memory).max(least) };
+        let [memory, least] =
+            [MEMORY_CYCLES, 1.0].map(|cycles| Rate::Vector(cycles, cycles).per_element(chip, ty));
+        cycles += if operations == 0 {
+            alone
+        } else {
+            (alone - memory).max(least)
+        };
         operations += 1;
     }
     (cycles, operations)
@@ -89,12 +105,17 @@ fn formula_cost(chip: &Chip, formula: &Formula) -> (f64, u64) {
 
 impl Compiler<'_> {
     pub(super) fn map(&mut self, map: &Map) -> Result<()> {
-        let Some((result, others)) = map.outputs.split_first() else { return Ok(()) };
+        let Some((result, others)) = map.outputs.split_first() else {
+            return Ok(());
+        };
         let (cycles, operations) = formula_cost(self.chip, &map.formula);
         let operands: Vec<_> = map.inputs.iter().chain(others).collect();
         let mut work = self.element_wise("map", result, &operands)?;
         let elements = work.tiles.most as f64;
-        let storing = self.chip.copy_cycles(elements * result.element_type().size() as f64, f64::INFINITY);
+        let storing = self.chip.copy_cycles(
+            elements * result.element_type().size() as f64,
+            f64::INFINITY,
+        );
         work.round.compute += self.chip.loop_cycles(elements, cycles).max(storing);
         work.flops = operations.saturating_mul(result.num_elements() as u64);
         self.ledger.push(work);
@@ -106,8 +127,12 @@ impl Compiler<'_> {
         let bytes = work.tiles.most as f64 * source.element_type().size() as f64;
         match work.incoming.pop_if(|traffic| !traffic.is_transposed) {
             // The exchange delivers straight into the destination.
-            Some(traffic) => (work.round, work.exchanged_bytes) = (traffic.round(self.chip), traffic.bytes()),
-            None if work.incoming.is_empty() => work.round.compute = self.chip.copy_cycles(bytes, f64::INFINITY),
+            Some(traffic) => {
+                (work.round, work.exchanged_bytes) = (traffic.round(self.chip), traffic.bytes())
+            }
+            None if work.incoming.is_empty() => {
+                work.round.compute = self.chip.copy_cycles(bytes, f64::INFINITY)
+            }
             None => {}
         }
         self.ledger.push(work);
@@ -118,7 +143,11 @@ impl Compiler<'_> {
     pub(super) fn zero(&mut self, view: &Tensor) {
         let tiles = self.placement.holders(view);
         let bytes = tiles.most as f64 * view.element_type().size() as f64;
-        self.ledger.push(Work::new("zero", &tiles, Round::compute(self.chip.copy_cycles(bytes, f64::INFINITY))));
+        self.ledger.push(Work::new(
+            "zero",
+            &tiles,
+            Round::compute(self.chip.copy_cycles(bytes, f64::INFINITY)),
+        ));
     }
 
     pub(super) fn random(&mut self, random: &Random) -> Result<()> {
@@ -132,15 +161,24 @@ impl Compiler<'_> {
             _ => 4.0,
         };
         let mut work = self.element_wise("random", &random.output, &[])?;
-        let width = self.chip.vector_width(random.output.element_type().size() as f64);
-        work.round.compute = self.chip.loop_cycles(ceil_div(work.tiles.most as f64, width), cycles);
+        let width = self
+            .chip
+            .vector_width(random.output.element_type().size() as f64);
+        work.round.compute = self
+            .chip
+            .loop_cycles(ceil_div(work.tiles.most as f64, width), cycles);
         self.ledger.push(work);
         Ok(())
     }
 
     /// Places `result` and `operands`, which share a shape, together as far as they are free, and
     /// returns the work of bringing the operands to the result's tiles.
-    pub(super) fn element_wise(&mut self, kind: &str, result: &Tensor, operands: &[&Tensor]) -> Result<Work> {
+    pub(super) fn element_wise(
+        &mut self,
+        kind: &str,
+        result: &Tensor,
+        operands: &[&Tensor],
+    ) -> Result<Work> {
         let placement = &mut self.placement;
         let mut model = None;
         for (index, operand) in operands.iter().enumerate() {

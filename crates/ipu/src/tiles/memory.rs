@@ -27,7 +27,10 @@ impl Claim {
     }
 
     fn bytes(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.shares.tiles.iter().map(|&(tile, units)| (tile, self.bytes_of(units)))
+        self.shares
+            .tiles
+            .iter()
+            .map(|&(tile, units)| (tile, self.bytes_of(units)))
     }
 }
 
@@ -42,12 +45,20 @@ pub(super) struct Usage {
 
 /// Sweeps the steps. `code` and `interleaved` give each tile's bytes of code, and the most that it
 /// ever needs of interleaved memory.
-pub(super) fn usage(chip: &Chip, claims: &[Claim], steps: usize, code: &[u64], interleaved: &[u64]) -> Usage {
+pub(super) fn usage(
+    chip: &Chip,
+    claims: &[Claim],
+    steps: usize,
+    code: &[u64],
+    interleaved: &[u64],
+) -> Usage {
     let mut live = code.to_vec();
     let (mut starts, mut ends) = (Vec::new(), Vec::new());
     for claim in claims {
         match &claim.steps {
-            None => claim.bytes().for_each(|(tile, bytes)| live[tile] = live[tile].saturating_add(bytes)),
+            None => claim
+                .bytes()
+                .for_each(|(tile, bytes)| live[tile] = live[tile].saturating_add(bytes)),
             Some(steps) => {
                 starts.push((*steps.start(), claim));
                 ends.push((*steps.end(), claim));
@@ -71,11 +82,17 @@ pub(super) fn usage(chip: &Chip, claims: &[Claim], steps: usize, code: &[u64], i
         }
         live_bytes.push(live.iter().copied().max().unwrap_or(0));
         while let Some((_, claim)) = ends.next_if(|event| event.0 <= step) {
-            claim.bytes().for_each(|(tile, bytes)| live[tile] = live[tile].saturating_sub(bytes));
+            claim
+                .bytes()
+                .for_each(|(tile, bytes)| live[tile] = live[tile].saturating_sub(bytes));
         }
     }
     let tile = |tile: usize| {
-        let top = if interleaved[tile] > 0 { chip.interleaved_base().saturating_add(interleaved[tile]) } else { 0 };
+        let top = if interleaved[tile] > 0 {
+            chip.interleaved_base().saturating_add(interleaved[tile])
+        } else {
+            0
+        };
         TileBytes {
             code: code[tile],
             always_live: base[tile] - code[tile],
@@ -83,14 +100,38 @@ pub(super) fn usage(chip: &Chip, claims: &[Claim], steps: usize, code: &[u64], i
             gaps: top.saturating_sub(peaks[tile]),
         }
     };
-    Usage { tiles: (0..live.len()).map(tile).collect(), peak_steps, live_bytes }
+    Usage {
+        tiles: (0..live.len()).map(tile).collect(),
+        peak_steps,
+        live_bytes,
+    }
 }
 
 /// The `count` largest claims on `tile` during `step`.
-pub(super) fn largest(claims: &[Claim], tile: usize, step: Option<usize>, count: usize) -> Vec<LiveVariable> {
-    let is_live = |claim: &&Claim| claim.steps.as_ref().is_none_or(|steps| step.is_some_and(|step| steps.contains(&step)));
-    let sized = claims.iter().filter(is_live).map(|claim| (claim.bytes_of(claim.shares.on(tile)), claim));
+pub(super) fn largest(
+    claims: &[Claim],
+    tile: usize,
+    step: Option<usize>,
+    count: usize,
+) -> Vec<LiveVariable> {
+    let is_live = |claim: &&Claim| {
+        claim
+            .steps
+            .as_ref()
+            .is_none_or(|steps| step.is_some_and(|step| steps.contains(&step)))
+    };
+    let sized = claims
+        .iter()
+        .filter(is_live)
+        .map(|claim| (claim.bytes_of(claim.shares.on(tile)), claim));
     let mut sized: Vec<_> = sized.filter(|(bytes, _)| *bytes > 0).collect();
     sized.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
-    sized.into_iter().take(count).map(|(bytes, claim)| LiveVariable { name: claim.name.to_string(), bytes }).collect()
+    sized
+        .into_iter()
+        .take(count)
+        .map(|(bytes, claim)| LiveVariable {
+            name: claim.name.to_string(),
+            bytes,
+        })
+        .collect()
 }

@@ -49,7 +49,11 @@ pub(crate) struct Tiled {
     pub peak_step: Option<usize>,
 }
 
-pub(crate) fn lay_on_tiles(chip: &Chip, definition: &Definition, programs: &[Sequence]) -> Result<Tiled> {
+pub(crate) fn lay_on_tiles(
+    chip: &Chip,
+    definition: &Definition,
+    programs: &[Sequence],
+) -> Result<Tiled> {
     let mut compiler = Compiler {
         chip,
         definition,
@@ -97,7 +101,8 @@ impl Compiler<'_> {
     fn sequence(&mut self, sequence: &Sequence) -> Result<()> {
         for step in sequence.steps() {
             self.ledger.name = step.name.clone();
-            self.operation(step).map_err(|error| error.context(&step.name))?;
+            self.operation(step)
+                .map_err(|error| error.context(&step.name))?;
             self.nested(step)?;
         }
         Ok(())
@@ -106,16 +111,28 @@ impl Compiler<'_> {
     fn operation(&mut self, step: &Step) -> Result<()> {
         let mut used = Vec::new();
         step.op.visit(|view, access| used.push((view, access)));
-        if used.iter().any(|(view, _)| view.element_type() == ElementType::Double) {
-            return Err(Error::unsupported(format_args!("{} has no type double", self.chip.name)));
+        if used
+            .iter()
+            .any(|(view, _)| view.element_type() == ElementType::Double)
+        {
+            return Err(Error::unsupported(format_args!(
+                "{} has no type double",
+                self.chip.name
+            )));
         }
         self.pool = self.placement.pool(&step.tiles)?;
         let first = self.ledger.next();
         match &step.op {
-            Op::Copy { source, destination } => self.copy(source, destination)?,
+            Op::Copy {
+                source,
+                destination,
+            } => self.copy(source, destination)?,
             Op::Map(map) => self.map(map)?,
             Op::Reduce(reduce) => self.reduce(reduce)?,
-            Op::Convolve { convolutions, options } => self.convolve(convolutions, options)?,
+            Op::Convolve {
+                convolutions,
+                options,
+            } => self.convolve(convolutions, options)?,
             Op::Gather(gather) => self.look_up("gather", &gather.from, &gather.output)?,
             Op::Scatter(scatter) => self.look_up("scatter", &scatter.to, &scatter.updates)?,
             Op::Sort(sort) => self.sort(sort)?,
@@ -123,7 +140,9 @@ impl Compiler<'_> {
             Op::Random(random) => self.random(random)?,
             Op::SetSeed(_) => self.tell_all_tiles("set seed"),
             Op::Execute(set) => self.execute(set)?,
-            Op::Print { tensor, .. } | Op::Send { source: tensor, .. } => self.host_transfer("to host", tensor)?,
+            Op::Print { tensor, .. } | Op::Send { source: tensor, .. } => {
+                self.host_transfer("to host", tensor)?
+            }
             Op::Receive { destination, .. } => self.host_transfer("from host", destination)?,
             Op::If(_) | Op::Switch(_) => self.tell_all_tiles("branch"),
             // Its predicate is read after its condition has run.
@@ -131,12 +150,17 @@ impl Compiler<'_> {
             Op::WriteUndef(_) | Op::Repeat { .. } | Op::Call(_) => {}
         }
         used.sort_by_key(|(_, access)| *access == Access::Write);
-        used.into_iter().try_for_each(|(view, access)| self.touch(view, access, first))
+        used.into_iter()
+            .try_for_each(|(view, access)| self.touch(view, access, first))
     }
 
     /// Records that the steps from `first` on use `view`.
     fn touch(&mut self, view: &Tensor, access: Access, first: usize) -> Result<()> {
-        self.liveness.access(view, access, first..=self.ledger.next().saturating_sub(1).max(first));
+        self.liveness.access(
+            view,
+            access,
+            first..=self.ledger.next().saturating_sub(1).max(first),
+        );
         self.placement.place(view)
     }
 
@@ -150,7 +174,8 @@ impl Compiler<'_> {
             Op::While(looped) => self.scope(true, false, |compiler| {
                 compiler.count_body();
                 compiler.sequence(&looped.condition)?;
-                (compiler.ledger.name, compiler.pool) = (step.name.clone(), compiler.placement.pool(&step.tiles)?);
+                (compiler.ledger.name, compiler.pool) =
+                    (step.name.clone(), compiler.placement.pool(&step.tiles)?);
                 let first = compiler.ledger.next();
                 compiler.tell_all_tiles("branch");
                 compiler.touch(&looped.predicate, Access::Read, first)?;
@@ -175,12 +200,21 @@ impl Compiler<'_> {
     }
 
     fn count_body(&mut self) {
-        self.ledger.frequency = Frequency { body: Some(self.bodies), times: 1 };
+        self.ledger.frequency = Frequency {
+            body: Some(self.bodies),
+            times: 1,
+        };
         self.bodies += 1;
     }
 
-    fn scope(&mut self, is_loop: bool, is_optional: bool, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.liveness.enter(self.ledger.next(), is_loop, is_optional);
+    fn scope(
+        &mut self,
+        is_loop: bool,
+        is_optional: bool,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.liveness
+            .enter(self.ledger.next(), is_loop, is_optional);
         body(self)?;
         self.liveness.leave(self.ledger.next().saturating_sub(1));
         Ok(())
@@ -188,14 +222,22 @@ impl Compiler<'_> {
 
     /// Sends a word or two to every tile, as they all follow the same control flow.
     fn tell_all_tiles(&mut self, kind: &str) {
-        let round = Round { exchange: self.chip.exchange_cycles(WORD_BYTES), link: self.link_cycles_of_pool(WORD_BYTES), compute: BRANCH_CYCLES };
+        let round = Round {
+            exchange: self.chip.exchange_cycles(WORD_BYTES),
+            link: self.link_cycles_of_pool(WORD_BYTES),
+            compute: BRANCH_CYCLES,
+        };
         let tiles: Rc<Shares> = Rc::new(self.pool.clone().map(|tile| (tile, 1)).collect());
         self.ledger.push(Work::new(kind, &tiles, round));
     }
 
     /// The cycles for `bytes` to cross between chips, if the operation's tiles span several.
     fn link_cycles_of_pool(&self, bytes: f64) -> f64 {
-        if self.chips_of(&self.pool) > 1 { self.chip.link_cycles(bytes) } else { 0.0 }
+        if self.chips_of(&self.pool) > 1 {
+            self.chip.link_cycles(bytes)
+        } else {
+            0.0
+        }
     }
 
     fn chips_of(&self, tiles: &Range<usize>) -> usize {
@@ -203,27 +245,53 @@ impl Compiler<'_> {
     }
 
     fn warn(&mut self, warning: &str) {
-        self.warnings.push(format!("{}: {warning}", self.ledger.name));
+        self.warnings
+            .push(format!("{}: {warning}", self.ledger.name));
     }
 
     /// A claim for each variable that is always live, and for each live range of the others.
     fn variable_claims(&self) -> Vec<Claim> {
         let is_always_live = &self.liveness.is_always_live;
-        let always = (0..is_always_live.len()).filter(|&index| is_always_live[index]).map(|index| (index, None));
-        let ranges = self.liveness.ranges.iter().filter(|(index, _)| !is_always_live[*index]);
+        let always = (0..is_always_live.len())
+            .filter(|&index| is_always_live[index])
+            .map(|index| (index, None));
+        let ranges = self
+            .liveness
+            .ranges
+            .iter()
+            .filter(|(index, _)| !is_always_live[*index]);
         let claim = |(index, steps): (usize, _)| {
-            let (variable, layout) = (&self.definition.variables[index], self.placement.layouts()[index].as_ref()?);
+            let (variable, layout) = (
+                &self.definition.variables[index],
+                self.placement.layouts()[index].as_ref()?,
+            );
             let unit = variable.tensor.element_type().size() as u64;
-            Some(Claim { name: variable.name.clone(), shares: layout.spread.shares.clone(), unit, most: u64::MAX, steps })
+            Some(Claim {
+                name: variable.name.clone(),
+                shares: layout.spread.shares.clone(),
+                unit,
+                most: u64::MAX,
+                steps,
+            })
         };
-        always.chain(ranges.map(|(index, steps)| (*index, Some(steps.clone())))).filter_map(claim).collect()
+        always
+            .chain(ranges.map(|(index, steps)| (*index, Some(steps.clone()))))
+            .filter_map(claim)
+            .collect()
     }
 
     fn finish(mut self, program_lengths: &[usize]) -> Tiled {
         let mut claims = self.variable_claims();
-        let variables = self.placement.layouts().iter().flatten().count() + self.ledger.claims.len();
+        let variables =
+            self.placement.layouts().iter().flatten().count() + self.ledger.claims.len();
         claims.append(&mut self.ledger.claims);
-        let usage = memory::usage(self.chip, &claims, self.ledger.next(), &self.ledger.code(), &self.ledger.interleaved);
+        let usage = memory::usage(
+            self.chip,
+            &claims,
+            self.ledger.next(),
+            &self.ledger.code(),
+            &self.ledger.interleaved,
+        );
         let tiles = Tiles {
             chips: self.chip.ipus,
             bytes_per_tile: self.chip.bytes_per_tile,
@@ -234,7 +302,12 @@ impl Compiler<'_> {
             usage: usage.tiles,
         };
         let peak_step = usage.peak_steps[tiles.fullest()];
-        let sum = |name: &str, part: fn(&TileBytes) -> u64| (name.to_string(), tiles.usage.iter().map(part).fold(0, u64::saturating_add));
+        let sum = |name: &str, part: fn(&TileBytes) -> u64| {
+            (
+                name.to_string(),
+                tiles.usage.iter().map(part).fold(0, u64::saturating_add),
+            )
+        };
         let memory = Memory {
             parts: vec![
                 sum("code and stacks", |tile| tile.code),
@@ -245,8 +318,12 @@ impl Compiler<'_> {
         };
         let frequencies = self.ledger.steps.iter().map(|step| step.1).collect();
         let steps = self.ledger.steps.into_iter().zip(usage.live_bytes);
-        let mut steps = steps.map(|((step, _), live_bytes)| tremula_report::Step { live_bytes, ..step });
-        let programs = program_lengths.iter().map(|&length| ProgramProfile { runs: 0, steps: steps.by_ref().take(length).collect() });
+        let mut steps =
+            steps.map(|((step, _), live_bytes)| tremula_report::Step { live_bytes, ..step });
+        let programs = program_lengths.iter().map(|&length| ProgramProfile {
+            runs: 0,
+            steps: steps.by_ref().take(length).collect(),
+        });
         self.warnings.dedup();
         let profile = Profile {
             device: self.chip.name.clone(),
@@ -256,6 +333,11 @@ impl Compiler<'_> {
             memory,
             warnings: self.warnings,
         };
-        Tiled { profile, frequencies, schedules: self.schedules, peak_step }
+        Tiled {
+            profile,
+            frequencies,
+            schedules: self.schedules,
+            peak_step,
+        }
     }
 }

@@ -21,25 +21,58 @@ const SCAN_CYCLES: f64 = 3.0;
 impl Compiler<'_> {
     /// Exchange is fixed at compile time, so every tile that holds part of the table sees every
     /// index, and serves those that are its own.
-    pub(super) fn look_up(&mut self, kind: &str, addressing: &Addressing, values: &Tensor) -> Result<()> {
+    pub(super) fn look_up(
+        &mut self,
+        kind: &str,
+        addressing: &Addressing,
+        values: &Tensor,
+    ) -> Result<()> {
         self.placement.place(&addressing.table)?;
         self.placement.place(values)?;
-        let (chip, tiles, owners) = (self.chip, self.placement.holders(&addressing.table), self.placement.holders(values));
-        let indices: usize = addressing.indices.iter().flat_map(Tensor::regions).map(distinct_elements).sum();
+        let (chip, tiles, owners) = (
+            self.chip,
+            self.placement.holders(&addressing.table),
+            self.placement.holders(values),
+        );
+        let indices: usize = addressing
+            .indices
+            .iter()
+            .flat_map(Tensor::regions)
+            .map(distinct_elements)
+            .sum();
         let (index_bytes, size) = (indices as f64 * WORD_BYTES, values.element_type().size());
-        let served = ceil_div(values.num_elements() as f64, tiles.tiles.len().max(1) as f64);
+        let served = ceil_div(
+            values.num_elements() as f64,
+            tiles.tiles.len().max(1) as f64,
+        );
         let round = Round {
             exchange: chip.exchange_cycles(index_bytes),
             link: self.link_cycles_of_pool(index_bytes),
-            compute: chip.loop_cycles(indices as f64, INDEX_TEST_CYCLES) + chip.copy_cycles(served * size as f64, f64::INFINITY),
+            compute: chip.loop_cycles(indices as f64, INDEX_TEST_CYCLES)
+                + chip.copy_cycles(served * size as f64, f64::INFINITY),
         };
         let step = self.ledger.next();
-        self.ledger.push(Work { exchanged_bytes: index_bytes as u64, ..Work::new(kind, &tiles, round) });
-        let senders = tiles.tiles.iter().map(|&(tile, _)| (tile, served as u64)).collect();
+        self.ledger.push(Work {
+            exchanged_bytes: index_bytes as u64,
+            ..Work::new(kind, &tiles, round)
+        });
+        let senders = tiles
+            .tiles
+            .iter()
+            .map(|&(tile, _)| (tile, served as u64))
+            .collect();
         let traffic = Traffic::all(std::rc::Rc::new(senders), owners.clone(), size);
-        self.ledger.push(Work { exchanged_bytes: traffic.bytes(), ..Work::new("copy", &owners, traffic.round(chip)) });
+        self.ledger.push(Work {
+            exchanged_bytes: traffic.bytes(),
+            ..Work::new("copy", &owners, traffic.round(chip))
+        });
         let bytes = index_bytes.min(INDEX_BUFFER_BYTES) + served * size as f64;
-        self.ledger.claim("indices and rows", &tiles, bytes, step..=self.ledger.next().saturating_sub(1));
+        self.ledger.claim(
+            "indices and rows",
+            &tiles,
+            bytes,
+            step..=self.ledger.next().saturating_sub(1),
+        );
         Ok(())
     }
 
@@ -57,12 +90,18 @@ impl Compiler<'_> {
         let round = Round {
             exchange: exchanges * chip.exchange_cycles(bytes),
             link: self.link_cycles_of_pool(bytes),
-            compute: passes(length).max(1.0) * chip.loop_cycles(ceil_div(held, 2.0), COMPARE_AND_SWAP_CYCLES),
+            compute: passes(length).max(1.0)
+                * chip.loop_cycles(ceil_div(held, 2.0), COMPARE_AND_SWAP_CYCLES),
         };
         let step = self.ledger.next();
         let exchanged_bytes = (exchanges * bytes * tiles.tiles.len() as f64) as u64;
-        self.ledger.push(Work { rounds: exchanges, exchanged_bytes, ..Work::new("sort", &tiles, round) });
-        self.ledger.claim("keys and indices", &tiles, 2.0 * bytes, step..=step);
+        self.ledger.push(Work {
+            rounds: exchanges,
+            exchanged_bytes,
+            ..Work::new("sort", &tiles, round)
+        });
+        self.ledger
+            .claim("keys and indices", &tiles, 2.0 * bytes, step..=step);
         Ok(())
     }
 
@@ -81,7 +120,9 @@ impl Compiler<'_> {
             compute: chip.loop_cycles(totals, SCAN_CYCLES),
         };
         let passes = if exchanges > 0.0 { 2.0 } else { 1.0 };
-        work.round = carrying.times(exchanges).then(Round::compute(passes * chip.loop_cycles(held, SCAN_CYCLES)));
+        work.round = carrying
+            .times(exchanges)
+            .then(Round::compute(passes * chip.loop_cycles(held, SCAN_CYCLES)));
         (work.rounds, work.flops) = (exchanges.max(1.0), scan.input.num_elements() as u64);
         self.ledger.push(work);
         Ok(())
@@ -91,9 +132,16 @@ impl Compiler<'_> {
         self.placement.place(view)?;
         let (tiles, bytes) = (self.placement.holders(view), view.num_bytes());
         let chips = self.chips_of(&tiles.span()).max(1);
-        let busiest = self.chip.exchange_cycles(tiles.most as f64 * view.element_type().size() as f64);
-        let host_cycles = self.chip.host_cycles(bytes as f64, chips).max(busiest) + self.chip.sync_cycles as f64;
-        self.ledger.push(Work { host_cycles, exchanged_bytes: bytes as u64, ..Work::new(kind, &tiles, Round::default()) });
+        let busiest = self
+            .chip
+            .exchange_cycles(tiles.most as f64 * view.element_type().size() as f64);
+        let host_cycles =
+            self.chip.host_cycles(bytes as f64, chips).max(busiest) + self.chip.sync_cycles as f64;
+        self.ledger.push(Work {
+            host_cycles,
+            exchanged_bytes: bytes as u64,
+            ..Work::new(kind, &tiles, Round::default())
+        });
         Ok(())
     }
 }

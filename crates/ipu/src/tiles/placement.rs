@@ -28,7 +28,12 @@ pub(super) struct Slot {
 
 impl Slot {
     fn key(&self) -> [usize; 4] {
-        [Arc::as_ptr(&self.schedule).addr(), self.pool.start, self.index, self.operand]
+        [
+            Arc::as_ptr(&self.schedule).addr(),
+            self.pool.start,
+            self.index,
+            self.operand,
+        ]
     }
 }
 
@@ -48,7 +53,15 @@ pub(super) struct Placement<'a> {
 impl<'a> Placement<'a> {
     pub fn new(chip: &'a Chip, definition: &'a Definition) -> Self {
         let (schedules, planned, even) = Default::default();
-        Self { chip, definition, layouts: vec![None; definition.variables.len()], schedules, planned, even, next_tile: 0 }
+        Self {
+            chip,
+            definition,
+            layouts: vec![None; definition.variables.len()],
+            schedules,
+            planned,
+            even,
+            next_tile: 0,
+        }
     }
 
     /// The chip's tiles for those of a virtual graph. A whole graph gets the whole chip.
@@ -61,7 +74,10 @@ impl<'a> Placement<'a> {
 
     pub fn check_tile(&self, tile: usize) -> Result<()> {
         let last = self.chip.tiles() - 1;
-        ensure!(tile <= last, "it is mapped to tile {tile}, but the device's last tile is {last}");
+        ensure!(
+            tile <= last,
+            "it is mapped to tile {tile}, but the device's last tile is {last}"
+        );
         Ok(())
     }
 
@@ -76,7 +92,9 @@ impl<'a> Placement<'a> {
 
     /// The layout of a variable that has been placed.
     pub fn of(&self, variable: VariableId) -> &Rc<Layout> {
-        self.layouts[variable.index()].as_ref().expect("a step places its tensors before it is priced")
+        self.layouts[variable.index()]
+            .as_ref()
+            .expect("a step places its tensors before it is priced")
     }
 
     pub fn layouts(&self) -> &[Option<Rc<Layout>>] {
@@ -85,8 +103,14 @@ impl<'a> Placement<'a> {
 
     /// The variable that `view` shows each element of once, if there is one.
     pub fn whole_variable(&self, view: &Tensor) -> Option<VariableId> {
-        let [region] = view.regions() else { return None };
-        let count = self.definition.variable(region.variable).tensor.num_elements();
+        let [region] = view.regions() else {
+            return None;
+        };
+        let count = self
+            .definition
+            .variable(region.variable)
+            .tensor
+            .num_elements();
         let is_whole = view.num_elements() == count && distinct_elements(region) == count;
         is_whole.then_some(region.variable)
     }
@@ -95,13 +119,17 @@ impl<'a> Placement<'a> {
     pub fn free_variable(&self, view: &Tensor) -> Option<VariableId> {
         self.whole_variable(view).filter(|id| {
             let variable = self.definition.variable(*id);
-            self.layouts[id.index()].is_none() && variable.placements.is_empty() && matches!(variable.role, Role::General)
+            self.layouts[id.index()].is_none()
+                && variable.placements.is_empty()
+                && matches!(variable.role, Role::General)
         })
     }
 
     /// Gives each variable of `view` a layout, if it has none.
     pub fn place(&mut self, view: &Tensor) -> Result<()> {
-        view.regions().iter().try_for_each(|region| self.place_variable(region.variable))
+        view.regions()
+            .iter()
+            .try_for_each(|region| self.place_variable(region.variable))
     }
 
     fn place_variable(&mut self, id: VariableId) -> Result<()> {
@@ -115,10 +143,13 @@ impl<'a> Placement<'a> {
             };
             if self.layouts[id.index()].is_some() {
                 waiting.pop();
-            } else if let Some(original) = original.filter(|id| self.layouts[id.index()].is_none()) {
+            } else if let Some(original) = original.filter(|id| self.layouts[id.index()].is_none())
+            {
                 waiting.push(original);
             } else {
-                let layout = self.lay_out(variable).map_err(|error| error.context(&variable.name))?;
+                let layout = self
+                    .lay_out(variable)
+                    .map_err(|error| error.context(&variable.name))?;
                 self.layouts[id.index()] = Some(layout);
             }
         }
@@ -159,8 +190,18 @@ impl<'a> Placement<'a> {
         let needed = (count * size / LEAST_TILE_BYTES).clamp(1, pool.len());
         let first = pool.start + self.next_tile % (pool.len() / needed) * needed;
         self.next_tile += 1;
-        let spread = || Layout::in_order(Spread::new(runs().zip(first..).map(|(run, tile)| (run, tile.min(pool.end - 1))).collect()));
-        self.even.entry((count, size, first..pool.end)).or_insert_with(spread).clone()
+        let spread = || {
+            Layout::in_order(Spread::new(
+                runs()
+                    .zip(first..)
+                    .map(|(run, tile)| (run, tile.min(pool.end - 1)))
+                    .collect(),
+            ))
+        };
+        self.even
+            .entry((count, size, first..pool.end))
+            .or_insert_with(spread)
+            .clone()
     }
 
     /// The layout that puts each element of `view` on the tile of its counterpart in `model`.
@@ -179,7 +220,9 @@ impl<'a> Placement<'a> {
 
     /// Lays a free variable out beside `model`, and says whether it did.
     pub fn place_beside(&mut self, model: &Tensor, view: &Tensor) -> Result<bool> {
-        let Some(id) = self.free_variable(view) else { return Ok(false) };
+        let Some(id) = self.free_variable(view) else {
+            return Ok(false);
+        };
         let pool = self.pool(&self.definition.variable(id).tiles)?;
         self.layouts[id.index()] = self.beside(model, view, &pool);
         Ok(self.layouts[id.index()].is_some())
@@ -189,8 +232,17 @@ impl<'a> Placement<'a> {
         if operand.role == ConvRole::Biases {
             return Ok(None);
         }
-        let request = Request { convolutions: operand.convolutions.clone(), options: operand.multi_options.clone(), tiles: pool.len() };
-        let slot = Slot { schedule: self.schedule(request)?, pool, index: operand.index, operand: operand.role as usize };
+        let request = Request {
+            convolutions: operand.convolutions.clone(),
+            options: operand.multi_options.clone(),
+            tiles: pool.len(),
+        };
+        let slot = Slot {
+            schedule: self.schedule(request)?,
+            pool,
+            index: operand.index,
+            operand: operand.role as usize,
+        };
         Ok(self.planned(&slot, &operand.view))
     }
 
@@ -213,11 +265,16 @@ impl<'a> Placement<'a> {
         }
         let tiles: Vec<_> = match slot.operand == 2 && seat.plan.remaps_output() {
             true => slot.pool.clone().collect(),
-            false => seat.tiles(slot.pool.len()).map(|tile| slot.pool.start + tile).collect(),
+            false => seat
+                .tiles(slot.pool.len())
+                .map(|tile| slot.pool.start + tile)
+                .collect(),
         };
         let grain = self.chip.vector_width(view.element_type().size() as f64) as usize;
         let runs = linear_intervals(view.num_elements(), tiles.len(), grain, grain).zip(tiles);
-        let step = view.shape()[seat.plan.innermost_dims()[slot.operand] + 1..].iter().product();
+        let step = view.shape()[seat.plan.innermost_dims()[slot.operand] + 1..]
+            .iter()
+            .product();
         let layout = Layout::blocked(Spread::new(runs.collect()), view, step);
         known.push((view.clone(), layout.clone()));
         Some(layout)
@@ -226,15 +283,31 @@ impl<'a> Placement<'a> {
     /// Whether `view` lies just as `slot` wants it.
     pub fn suits(&self, slot: &Slot, view: &Tensor) -> bool {
         let known = self.planned.get(&slot.key()).into_iter().flatten();
-        known.into_iter().any(|(other, layout)| same_places(view, other) && Rc::ptr_eq(layout, self.of(view.regions()[0].variable)))
+        known.into_iter().any(|(other, layout)| {
+            same_places(view, other) && Rc::ptr_eq(layout, self.of(view.regions()[0].variable))
+        })
     }
 
     /// The distinct elements of a placed view on each tile.
     pub fn holders(&self, view: &Tensor) -> Rc<Shares> {
         let spread = |region: &Region| &self.of(region.variable).spread;
         match view.regions() {
-            [region] if distinct_elements(region) == self.definition.variable(region.variable).tensor.num_elements() => spread(region).shares.clone(),
-            regions => Rc::new(regions.iter().flat_map(|region| spread(region).holders(region)).collect()),
+            [region]
+                if distinct_elements(region)
+                    == self
+                        .definition
+                        .variable(region.variable)
+                        .tensor
+                        .num_elements() =>
+            {
+                spread(region).shares.clone()
+            }
+            regions => Rc::new(
+                regions
+                    .iter()
+                    .flat_map(|region| spread(region).holders(region))
+                    .collect(),
+            ),
         }
     }
 

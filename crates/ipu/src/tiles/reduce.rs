@@ -30,18 +30,36 @@ fn vertex_cycles(chip: &Chip, op: ReduceOp, elements: f64, size: f64, results: f
 
 impl Compiler<'_> {
     pub(super) fn reduce(&mut self, reduce: &Reduce) -> Result<()> {
-        let Reduce { op, input, output, .. } = reduce;
+        let Reduce {
+            op, input, output, ..
+        } = reduce;
         self.placement.place(input)?;
         self.placement.place(output)?;
         let (chip, tiles) = (self.chip, self.placement.holders(input));
-        let elements = ceil_div(input.num_elements() as f64 * tiles.most as f64, tiles.total() as f64);
-        let (results, size) = (output.num_elements() as f64, partial_type(reduce).size() as f64);
+        let elements = ceil_div(
+            input.num_elements() as f64 * tiles.most as f64,
+            tiles.total() as f64,
+        );
+        let (results, size) = (
+            output.num_elements() as f64,
+            partial_type(reduce).size() as f64,
+        );
 
         let mut partials = self.results_per_tile(input, &reduce.axes, elements);
-        let compute = vertex_cycles(chip, *op, elements, input.element_type().size() as f64, partials);
+        let compute = vertex_cycles(
+            chip,
+            *op,
+            elements,
+            input.element_type().size() as f64,
+            partials,
+        );
         let first = self.ledger.next();
-        self.ledger.push(Work { flops: input.num_elements() as u64, ..Work::new("reduce on tile", &tiles, Round::compute(compute)) });
-        self.ledger.claim("partials", &tiles, partials * size, first..=first);
+        self.ledger.push(Work {
+            flops: input.num_elements() as u64,
+            ..Work::new("reduce on tile", &tiles, Round::compute(compute))
+        });
+        self.ledger
+            .claim("partials", &tiles, partials * size, first..=first);
 
         let count = tiles.tiles.len() as f64;
         let mut depth = (partials * count / results).round().min(count) as u64;
@@ -52,19 +70,40 @@ impl Compiler<'_> {
             let received = partials * fan_in * size;
             let round = Round {
                 exchange: chip.fragmented_exchange_cycles(received, partials * size),
-                link: if depth == 1 && self.chips_of(&tiles.span()) > 1 { chip.link_cycles(results * size) } else { 0.0 },
+                link: if depth == 1 && self.chips_of(&tiles.span()) > 1 {
+                    chip.link_cycles(results * size)
+                } else {
+                    0.0
+                },
                 compute: vertex_cycles(chip, *op, partials * fan_in, size, partials),
             };
             let step = self.ledger.next();
-            self.ledger.push(Work { exchanged_bytes: (held * size * count) as u64, ..Work::new("reduce across tiles", &tiles, round) });
-            self.ledger.claim("partials", &tiles, held * size + received, step..=step);
+            self.ledger.push(Work {
+                exchanged_bytes: (held * size * count) as u64,
+                ..Work::new("reduce across tiles", &tiles, round)
+            });
+            self.ledger
+                .claim("partials", &tiles, held * size + received, step..=step);
         }
         // The last stage delivers to the output's tiles, unless those are too few to do its work.
         let owners = self.placement.holders(output);
-        if self.ledger.next() == first + 1 || owners.most as f64 > chip.workers as f64 * partials.max(32.0) {
-            let senders = tiles.tiles.iter().map(|&(tile, _)| (tile, partials as u64)).collect();
-            let traffic = Traffic::all(std::rc::Rc::new(senders), owners.clone(), output.element_type().size());
-            self.ledger.push(Work { exchanged_bytes: traffic.bytes(), ..Work::new("copy", &owners, traffic.round(chip)) });
+        if self.ledger.next() == first + 1
+            || owners.most as f64 > chip.workers as f64 * partials.max(32.0)
+        {
+            let senders = tiles
+                .tiles
+                .iter()
+                .map(|&(tile, _)| (tile, partials as u64))
+                .collect();
+            let traffic = Traffic::all(
+                std::rc::Rc::new(senders),
+                owners.clone(),
+                output.element_type().size(),
+            );
+            self.ledger.push(Work {
+                exchanged_bytes: traffic.bytes(),
+                ..Work::new("copy", &owners, traffic.round(chip))
+            });
         }
         Ok(())
     }
@@ -81,7 +120,11 @@ impl Compiler<'_> {
         let mut results = 1.0;
         for dim in dims {
             let size = shape[dim] as f64;
-            results *= if axes.contains(&dim) { 1.0 } else { elements.min(size) };
+            results *= if axes.contains(&dim) {
+                1.0
+            } else {
+                elements.min(size)
+            };
             elements = ceil_div(elements, size);
         }
         results

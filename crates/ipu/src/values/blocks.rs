@@ -21,14 +21,18 @@ impl Cut {
     pub fn range(&self, pieces: Range<u64>) -> Range<u64> {
         let size = self.extent.size();
         let grains = u128::from(size.div_ceil(self.grain));
-        let start = |piece: u64| ((grains * u128::from(piece) / u128::from(self.pieces)) as u64 * self.grain).min(size);
+        let start = |piece: u64| {
+            ((grains * u128::from(piece) / u128::from(self.pieces)) as u64 * self.grain).min(size)
+        };
         start(pieces.start)..start(pieces.end)
     }
 
     /// The pieces in `runs` runs of neighbours, or singly if there are no more than that.
     pub fn runs(&self, runs: u64) -> Vec<Range<u64>> {
         let runs = runs.clamp(1, self.pieces);
-        (0..runs).map(|run| run * self.pieces / runs..(run + 1) * self.pieces / runs).collect()
+        (0..runs)
+            .map(|run| run * self.pieces / runs..(run + 1) * self.pieces / runs)
+            .collect()
     }
 
     /// Disjoint blocks that make up some consecutive pieces.
@@ -42,12 +46,16 @@ fn unfold(parts: &[(Coordinate, u64)], range: Range<u64>) -> Vec<Block> {
     if range.is_empty() {
         return Vec::new();
     }
-    let Some((&(coordinate, _), inner)) = parts.split_first() else { return vec![Block::new()] };
+    let Some((&(coordinate, _), inner)) = parts.split_first() else {
+        return vec![Block::new()];
+    };
     let row: u64 = inner.iter().map(|part| part.1).product();
     let within_row = |range: Range<u64>| {
         let index = range.start / row;
         let mut blocks = unfold(inner, range.start - index * row..range.end - index * row);
-        blocks.iter_mut().for_each(|block| block.push((coordinate, index..index + 1)));
+        blocks
+            .iter_mut()
+            .for_each(|block| block.push((coordinate, index..index + 1)));
         blocks
     };
     let whole = range.start.div_ceil(row)..range.end / row;
@@ -62,7 +70,10 @@ fn unfold(parts: &[(Coordinate, u64)], range: Range<u64>) -> Vec<Block> {
 
 /// What each block of one list has in common with each of the other.
 pub(super) fn intersections(outer: &[Block], inner: &[Block]) -> Vec<Block> {
-    outer.iter().flat_map(|outer| inner.iter().map(move |inner| [&outer[..], inner].concat())).collect()
+    outer
+        .iter()
+        .flat_map(|outer| inner.iter().map(move |inner| [&outer[..], inner].concat()))
+        .collect()
 }
 
 impl Plan {
@@ -71,19 +82,53 @@ impl Plan {
         let (problem, partition) = (&self.problem, &self.partition);
         let groups = Extent::of(Coordinate::Group, self.params.groups);
         let mut cuts = vec![
-            Cut { extent: groups, grain: self.method.groups * problem.combined, pieces: partition.groups },
-            Cut { extent: problem.batch.clone(), grain: 1, pieces: partition.batch },
+            Cut {
+                extent: groups,
+                grain: self.method.groups * problem.combined,
+                pieces: partition.groups,
+            },
+            Cut {
+                extent: problem.batch.clone(),
+                grain: 1,
+                pieces: partition.batch,
+            },
         ];
-        cuts.extend(problem.axes.iter().zip(&partition.field).map(|(axis, &pieces)| Cut { extent: axis.output.clone(), grain: 1, pieces }));
-        cuts.push(Cut { extent: problem.out_channels.clone(), grain: self.method.out_channels, pieces: partition.out_channels.pieces() });
+        cuts.extend(
+            problem
+                .axes
+                .iter()
+                .zip(&partition.field)
+                .map(|(axis, &pieces)| Cut {
+                    extent: axis.output.clone(),
+                    grain: 1,
+                    pieces,
+                }),
+        );
+        cuts.push(Cut {
+            extent: problem.out_channels.clone(),
+            grain: self.method.out_channels,
+            pieces: partition.out_channels.pieces(),
+        });
         cuts
     }
 
     /// The cuts that divide each sum: input channels, iteration by iteration, and the kernel.
     pub(super) fn sum_cuts(&self) -> Vec<Cut> {
         let (problem, partition) = (&self.problem, &self.partition);
-        let channels = Cut { extent: problem.in_channels.clone(), grain: self.method.in_channels, pieces: partition.in_channels.pieces() };
-        let taps = problem.axes.iter().zip(&partition.kernel).map(|(axis, &pieces)| Cut { extent: axis.kernel.clone(), grain: 1, pieces });
+        let channels = Cut {
+            extent: problem.in_channels.clone(),
+            grain: self.method.in_channels,
+            pieces: partition.in_channels.pieces(),
+        };
+        let taps = problem
+            .axes
+            .iter()
+            .zip(&partition.kernel)
+            .map(|(axis, &pieces)| Cut {
+                extent: axis.kernel.clone(),
+                grain: 1,
+                pieces,
+            });
         std::iter::once(channels).chain(taps).collect()
     }
 }

@@ -21,24 +21,48 @@ const MERGED_RUNS: u64 = 2;
 /// The most partial sums that are held at once, before they are added.
 const MOST_TERMS: usize = 16;
 
-pub(super) fn lower(chip: &Chip, graph: &Graph, sequence: &mut Sequence, convolutions: &[Convolution], schedule: &Schedule) -> Result<()> {
+pub(super) fn lower(
+    chip: &Chip,
+    graph: &Graph,
+    sequence: &mut Sequence,
+    convolutions: &[Convolution],
+    schedule: &Schedule,
+) -> Result<()> {
     let mut late_copies = Vec::new();
     for (convolution, seat) in convolutions.iter().zip(&schedule.seats) {
         let mut convolution = convolution.clone();
-        let is_read = |other: &Convolution| other.input.overlaps(&convolution.output) || other.weights.overlaps(&convolution.output);
+        let is_read = |other: &Convolution| {
+            other.input.overlaps(&convolution.output) || other.weights.overlaps(&convolution.output)
+        };
         if convolutions.iter().any(is_read) {
-            let fresh = graph.variable(convolution.output.element_type(), convolution.output.shape(), "result")?;
-            late_copies.push((fresh.clone(), std::mem::replace(&mut convolution.output, fresh)));
+            let fresh = graph.variable(
+                convolution.output.element_type(),
+                convolution.output.shape(),
+                "result",
+            )?;
+            late_copies.push((
+                fresh.clone(),
+                std::mem::replace(&mut convolution.output, fresh),
+            ));
         }
         let Some(seat) = seat else {
             graph.zero(sequence, &convolution.output)?;
             continue;
         };
-        let whole = Convolution { params: seat.plan.params.clone(), ..convolution }.canonical()?;
-        whole.zeros.iter().try_for_each(|zeros| graph.zero(sequence, zeros))?;
+        let whole = Convolution {
+            params: seat.plan.params.clone(),
+            ..convolution
+        }
+        .canonical()?;
+        whole
+            .zeros
+            .iter()
+            .try_for_each(|zeros| graph.zero(sequence, zeros))?;
         Pieces::new(chip, graph, &seat.plan, &whole).compute(sequence)?;
     }
-    late_copies.iter().try_for_each(|(fresh, output)| graph.copy(sequence, fresh, output))
+    late_copies
+        .iter()
+        .try_for_each(|(fresh, output)| graph.copy(sequence, fresh, output))
 }
 
 /// One level of the tree of sums: how many terms each sum has, and the type that they arrive in.
@@ -60,20 +84,41 @@ struct Pieces<'a> {
 impl<'a> Pieces<'a> {
     fn new(chip: &Chip, graph: &'a Graph, plan: &'a Plan, whole: &'a CanonicalConvolution) -> Self {
         let partition = &plan.partition;
-        let mut levels: Vec<_> = plan.stages(chip).iter().map(|stage| (stage.fan_in as usize, stage.ty.element_type())).collect();
+        let mut levels: Vec<_> = plan
+            .stages(chip)
+            .iter()
+            .map(|stage| (stage.fan_in as usize, stage.ty.element_type()))
+            .collect();
         if partition.in_channels.serial > 1 {
-            levels.push((partition.in_channels.serial as usize, plan.types.inter_tile.element_type()));
+            levels.push((
+                partition.in_channels.serial as usize,
+                plan.types.inter_tile.element_type(),
+            ));
         }
         let is_merged = partition.tiles() * partition.iterations() > MOST_SEPARATE_PIECES;
-        let rounds_to_half = levels.iter().any(|level| level.1 == Precision::Half.element_type());
+        let rounds_to_half = levels
+            .iter()
+            .any(|level| level.1 == Precision::Half.element_type());
         let runs = |is_merged| if is_merged { MERGED_RUNS } else { u64::MAX };
         let slices = divide(&plan.sum_cuts(), runs(is_merged && !rounds_to_half));
         if is_merged && !rounds_to_half {
             levels = vec![(slices.len(), ElementType::Float)];
         }
-        let cells = divide(&plan.output_cuts(), runs(is_merged).div_ceil(slices.len() as u64)).concat();
+        let cells = divide(
+            &plan.output_cuts(),
+            runs(is_merged).div_ceil(slices.len() as u64),
+        )
+        .concat();
         let options = Arc::new(ConvOptions::default().pass(plan.options.pass));
-        Self { graph, plan, whole, options, cells, slices, levels }
+        Self {
+            graph,
+            plan,
+            whole,
+            options,
+            cells,
+            slices,
+            levels,
+        }
     }
 
     fn compute(&self, sequence: &mut Sequence) -> Result<()> {
@@ -81,32 +126,60 @@ impl<'a> Pieces<'a> {
     }
 
     /// Adds up `slices` through `levels`, into `total`.
-    fn sum(&self, sequence: &mut Sequence, slices: &[Vec<Block>], levels: &[Level], total: &Tensor) -> Result<()> {
+    fn sum(
+        &self,
+        sequence: &mut Sequence,
+        slices: &[Vec<Block>],
+        levels: &[Level],
+        total: &Tensor,
+    ) -> Result<()> {
         match (slices, levels.split_last()) {
             ([blocks], None) if blocks.len() == 1 => self.multiply(sequence, &blocks[0], total),
             (_, None) => {
                 let blocks = slices.concat();
-                self.add(sequence, &blocks, ElementType::Float, total, |sequence, block, term| self.multiply(sequence, block, term))
+                self.add(
+                    sequence,
+                    &blocks,
+                    ElementType::Float,
+                    total,
+                    |sequence, block, term| self.multiply(sequence, block, term),
+                )
             }
             (_, Some((&(fan_in, ty), earlier))) => {
                 let groups: Vec<_> = slices.chunks(slices.len().div_ceil(fan_in)).collect();
-                self.add(sequence, &groups, ty, total, |sequence, group, term| self.sum(sequence, group, earlier, term))
+                self.add(sequence, &groups, ty, total, |sequence, group, term| {
+                    self.sum(sequence, group, earlier, term)
+                })
             }
         }
     }
 
     /// Computes a term of type `ty` for each of `parts`, and rounds their float sum into `total`.
-    fn add<T>(&self, sequence: &mut Sequence, parts: &[T], ty: ElementType, total: &Tensor, compute: impl Fn(&mut Sequence, &T, &Tensor) -> Result<()>) -> Result<()> {
+    fn add<T>(
+        &self,
+        sequence: &mut Sequence,
+        parts: &[T],
+        ty: ElementType,
+        total: &Tensor,
+        compute: impl Fn(&mut Sequence, &T, &Tensor) -> Result<()>,
+    ) -> Result<()> {
         let mut sum: Option<Expr> = None;
         for (index, part) in parts.iter().enumerate() {
             let term = self.graph.variable(ty, total.shape(), "partials")?;
             compute(sequence, part, &term)?;
             let term = Expr::from(&term).cast(ElementType::Float);
             let longer = sum.map_or(term.clone(), |sum| sum + term);
-            sum = Some(if (index + 1) % MOST_TERMS == 0 { self.graph.map(sequence, longer)?.into() } else { longer });
+            sum = Some(if (index + 1) % MOST_TERMS == 0 {
+                self.graph.map(sequence, longer)?.into()
+            } else {
+                longer
+            });
         }
         match sum {
-            Some(sum) => self.graph.map_with_output(sequence, sum.cast(total.element_type()), total),
+            Some(sum) => {
+                self.graph
+                    .map_with_output(sequence, sum.cast(total.element_type()), total)
+            }
             None => self.graph.zero(sequence, total),
         }
     }
@@ -114,19 +187,37 @@ impl<'a> Pieces<'a> {
     /// Sums one block's products for every cell of the result.
     fn multiply(&self, sequence: &mut Sequence, summed: &Block, partials: &Tensor) -> Result<()> {
         // A dimension that is both expanded and flattened is summed along its own outputs.
-        if summed.iter().any(|(coordinate, _)| matches!(coordinate, Coordinate::Output(_))) {
+        if summed
+            .iter()
+            .any(|(coordinate, _)| matches!(coordinate, Coordinate::Output(_)))
+        {
             self.graph.zero(sequence, partials)?;
         }
-        let pieces = self.cells.iter().map(|cell| self.piece(&[&cell[..], summed].concat(), partials));
-        let convolutions = pieces.filter_map(Result::transpose).collect::<Result<_>>()?;
-        self.graph.record(sequence, "pieces", Op::Convolve { convolutions, options: MultiConvOptions::default() })
+        let pieces = self
+            .cells
+            .iter()
+            .map(|cell| self.piece(&[&cell[..], summed].concat(), partials));
+        let convolutions = pieces
+            .filter_map(Result::transpose)
+            .collect::<Result<_>>()?;
+        self.graph.record(
+            sequence,
+            "pieces",
+            Op::Convolve {
+                convolutions,
+                options: MultiConvOptions::default(),
+            },
+        )
     }
 
     /// The convolution of one block, unless the block is empty.
     fn piece(&self, block: &Block, partials: &Tensor) -> Result<Option<Convolution>> {
         let within = |wanted: Coordinate, size: usize, period: u64| {
             let ranges = block.iter().filter(|(coordinate, _)| *coordinate == wanted);
-            ranges.fold(0..size, |sofar, (_, range)| sofar.start.max((range.start * period) as usize)..sofar.end.min((range.end * period) as usize))
+            ranges.fold(0..size, |sofar, (_, range)| {
+                sofar.start.max((range.start * period) as usize)
+                    ..sofar.end.min((range.end * period) as usize)
+            })
         };
         let params = &self.plan.params;
         let samples = within(Coordinate::Sample, params.batch, 1);
@@ -171,16 +262,35 @@ impl<'a> Pieces<'a> {
 /// The pieces of `cuts` in at most `runs` runs of neighbours, each as its blocks.
 fn divide(cuts: &[Cut], mut runs: u64) -> Vec<Vec<Block>> {
     cuts.iter().fold(vec![vec![Block::new()]], |sofar, cut| {
-        let own: Vec<_> = cut.runs(runs).into_iter().map(|run| cut.blocks(run)).collect();
+        let own: Vec<_> = cut
+            .runs(runs)
+            .into_iter()
+            .map(|run| cut.blocks(run))
+            .collect();
         runs /= own.len() as u64;
-        sofar.iter().flat_map(|outer| own.iter().map(|inner| intersections(outer, inner))).collect()
+        sofar
+            .iter()
+            .flat_map(|outer| own.iter().map(|inner| intersections(outer, inner)))
+            .collect()
     })
 }
 
 /// The dimension that computes `outputs` of `window` from slices of its inputs and its taps.
-fn narrowed(window: &Window, inputs: &Range<usize>, taps: &Range<usize>, outputs: &Range<usize>) -> ConvDim {
-    let Window { stride, dilation, input_dilation, padding, .. } = *window;
-    let before = padding + (inputs.start * input_dilation) as isize - (outputs.start * stride + taps.start * dilation) as isize;
+fn narrowed(
+    window: &Window,
+    inputs: &Range<usize>,
+    taps: &Range<usize>,
+    outputs: &Range<usize>,
+) -> ConvDim {
+    let Window {
+        stride,
+        dilation,
+        input_dilation,
+        padding,
+        ..
+    } = *window;
+    let before = padding + (inputs.start * input_dilation) as isize
+        - (outputs.start * stride + taps.start * dilation) as isize;
     let reach = (outputs.len() - 1) * stride + (taps.len() - 1) * dilation;
     let after = reach as isize - before - ((inputs.len() - 1) * input_dilation) as isize;
     let positive = |extent: isize| extent.max(0).unsigned_abs();

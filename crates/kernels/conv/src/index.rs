@@ -1,5 +1,7 @@
 //! Index arithmetic over boxes of any rank.
 
+use std::{ops::Add, slice};
+
 use smallvec::{SmallVec, smallvec};
 
 /// One value per axis. Fields of up to nine dimensions need no allocation.
@@ -17,11 +19,41 @@ pub fn for_each_index(sizes: &[usize], mut visit: impl FnMut(&[usize])) {
     let index = index.as_mut_slice();
     loop {
         visit(index);
-        let Some(axis) = (0..sizes.len()).rfind(|&axis| index[axis] + 1 < sizes[axis]) else {
+        let mut carries = index.iter_mut().zip(sizes).rev();
+        if carries.all(|(at, &size)| {
+            *at = if *at + 1 < size { *at + 1 } else { 0 };
+            *at == 0
+        }) {
             return;
-        };
-        index[axis] += 1;
-        index[axis + 1..].fill(0);
+        }
+    }
+}
+
+/// Lists the sum of one offset from each axis, for every combination, last axis fastest. An axis
+/// is its length and what gives its offsets.
+///
+/// # Safety
+/// `table` has room for every combination, and is not otherwise used during `'a`.
+pub unsafe fn tabulate<'a, T: Copy + Default + Add<Output = T>>(
+    axes: impl DoubleEndedIterator<Item = (usize, impl Fn(usize) -> T)>,
+    table: *mut T,
+) -> &'a [T] {
+    let mut len = 1;
+    // SAFETY: the caller vouches for the room, and each entry is written before it is read.
+    unsafe {
+        table.write(T::default());
+        for (count, offset) in axes.rev() {
+            for at in 1..count {
+                let offset = offset(at);
+                for inner in 0..len {
+                    table
+                        .add(at * len + inner)
+                        .write(table.add(inner).read() + offset);
+                }
+            }
+            len *= count;
+        }
+        slice::from_raw_parts(table, len)
     }
 }
 

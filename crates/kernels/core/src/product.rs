@@ -28,6 +28,17 @@ pub struct Segment {
     pub b: isize,
 }
 
+impl std::ops::Add for Segment {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            a: self.a + other.a,
+            b: self.b + other.b,
+        }
+    }
+}
+
 /// What is done to finished sums before they leave the registers, in the order of the fields.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Finish {

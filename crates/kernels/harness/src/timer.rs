@@ -18,7 +18,12 @@ pub fn huge_pages(bytes: usize) -> MmapMut {
     map
 }
 
-/// The median time of a run, over about `budget`. Each thread takes an equal run of the tasks.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counter(AtomicUsize);
+
+/// The median time of a run, over about `budget`. Each thread takes an equal run of the tasks,
+/// then helps the others.
 ///
 /// # Safety
 /// As for [`Routine::run_serial`].
@@ -36,6 +41,8 @@ pub unsafe fn time(
         workspace,
     };
     let (arrivals, done) = (AtomicUsize::new(0), AtomicBool::new(false));
+    // While one set of counters deals out a kernel's tasks, the other is reset for the next.
+    let counters = [(); 2].map(|()| (0..threads).map(|_| Counter::default()).collect::<Vec<_>>());
     let barrier = || {
         let everyone = (arrivals.fetch_add(1, SeqCst) + 1).next_multiple_of(threads);
         while arrivals.load(SeqCst) < everyone {
@@ -45,12 +52,19 @@ pub unsafe fn time(
     let member = |index: usize| {
         move_to_core(0, index);
         let mut scratch = huge_pages(routine.scratch_bytes());
+        let mut turn = 0;
         let mut run = |kernels: &[Box<dyn Kernel>]| {
             for kernel in kernels {
-                for task in share(kernel.tasks(), threads, index) {
-                    // SAFETY: the caller vouches for the operands, and the rest was sized above.
-                    unsafe { kernel.run(task, &buffers, scratch.as_mut_ptr()) };
+                let taken = &counters[turn % 2];
+                for owner in (index..threads).chain(0..index) {
+                    let tasks = share(kernel.tasks(), threads, owner);
+                    while let Some(task) = tasks.clone().nth(taken[owner].0.fetch_add(1, SeqCst)) {
+                        // SAFETY: the caller vouches for the operands, and the rest was sized above.
+                        unsafe { kernel.run(task, &buffers, scratch.as_mut_ptr()) };
+                    }
                 }
+                turn += 1;
+                counters[turn % 2][index].0.store(0, SeqCst);
                 barrier();
             }
         };

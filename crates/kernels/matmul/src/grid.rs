@@ -35,6 +35,8 @@ pub struct Grain {
     pub least: [usize; 2],
     /// A job starts at a multiple of this many columns, which divides the most.
     pub panel: usize,
+    /// A job's own reading or copying of its B costs as much as this many more rows.
+    pub edge: usize,
     /// The greatest depth that it sums accurately.
     pub depth: usize,
     /// What it leaves in the sums.
@@ -182,8 +184,9 @@ pub fn schedule<M: Multiplier>(
 
 /// The numbers of row and column parts that finish `copies` products soonest.
 fn cut(shape: &Shape, grain: &Grain, copies: usize, threads: usize) -> [usize; 2] {
-    /// Reading a job's part of A or B costs about as much as this many more columns or rows.
-    const EDGE: usize = 12;
+    /// Reading A once more, and sharing the cache lines of C at a cut, cost about as much as this
+    /// many more columns.
+    const EDGE: usize = 24;
     let panels = shape.columns.div_ceil(grain.panel);
     let range = |total: usize, most: usize| {
         let fewest = total.div_ceil(most);
@@ -195,7 +198,7 @@ fn cut(shape: &Shape, grain: &Grain, copies: usize, threads: usize) -> [usize; 2
     let time = |&[down, across]: &[usize; 2]| {
         let rows = shape.rows.div_ceil(down);
         let columns = panels.div_ceil(across) * grain.panel;
-        (copies * down * across).div_ceil(threads) * (rows + EDGE) * (columns + EDGE)
+        (copies * down * across).div_ceil(threads) * (rows + grain.edge) * (columns + EDGE)
     };
     choices.min_by_key(time).expect("the shape is not empty")
 }

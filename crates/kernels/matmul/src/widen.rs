@@ -11,7 +11,7 @@ pub struct Panels {
     pub at: *mut f32,
     /// Floats between rows. It wraps, so a negative one may be cast.
     pub stride: usize,
-    /// Columns in a panel, a power of two and at least two vectors.
+    /// Columns in a panel, a power of two and at least a vector.
     pub width: usize,
     /// Floats between panels.
     pub apart: usize,
@@ -104,6 +104,11 @@ unsafe fn widen<S: Isa>(from: Matrix, to: Panels, size: [usize; 2]) {
     })
 }
 
+/// Vectors in a row of one of the microkernel's panels.
+const fn vectors<S: Isa>() -> usize {
+    S::LEVEL.registers() / 8
+}
+
 #[inline(always)]
 unsafe fn widen_rows<S: Isa, C: Codec>(
     simd: S,
@@ -115,8 +120,15 @@ unsafe fn widen_rows<S: Isa, C: Codec>(
     if from.strides[0] == columns as isize && to.stride == columns && to.apart == 0 {
         (rows, columns) = (1, rows * columns);
     }
-    // Two vectors never straddle panels, and the second is found without arithmetic.
-    let pairs = columns - columns % (2 * S::LANES);
+    // Plain rows and the microkernel's panels are a fixed step from one piece to the next.
+    let width = vectors::<S>() * S::LANES;
+    let step = if to.width == width { to.apart } else { width };
+    let regular = if to.width == width {
+        columns
+    } else {
+        columns.min(to.width)
+    };
+    let whole = regular - regular % width;
     for row in 0..rows {
         // SAFETY: the caller vouches for the row, and for whole vectors at the destination.
         unsafe {
@@ -125,11 +137,13 @@ unsafe fn widen_rows<S: Isa, C: Codec>(
                 .cast::<C::Element>()
                 .offset(row as isize * from.strides[0]);
             let mut column = 0;
-            while column < pairs {
-                let (first, at) = (line.add(column), to.place(row, column));
-                simd.store(at, codec.load(simd, first));
-                simd.store(at.add(S::LANES), codec.load(simd, first.add(S::LANES)));
-                column += 2 * S::LANES;
+            let mut at = to.place(row, 0);
+            while column < whole {
+                unroll!(vector < vectors::<S>() => {
+                    let lane = vector * S::LANES;
+                    simd.store(at.add(lane), codec.load(simd, line.add(column + lane)));
+                });
+                (at, column) = (at.wrapping_add(step), column + width);
             }
             while column < columns {
                 let count = S::LANES.min(columns - column);

@@ -10,6 +10,7 @@ use tremula_kernel::{Level, Microkernel};
 use tremula_matmul::{Finisher, Sums};
 use tremula_types::Window;
 
+use super::sliding::chain_for;
 use crate::{
     index::{Dims, PerAxis, lay_out},
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
@@ -97,6 +98,13 @@ impl Lattice {
     pub fn extent(&self, outputs: usize, taps: usize) -> usize {
         (outputs - 1) * self.output + (taps - 1) / self.phases * self.tap + 1
     }
+}
+
+/// Runs of `taps` taps, `step` apart along an axis of the sum.
+pub struct Chain {
+    pub axis: usize,
+    pub step: usize,
+    pub taps: usize,
 }
 
 /// Strides and lengths count floats.
@@ -292,10 +300,32 @@ impl Layout {
             .filter(|_| slides && self.chunk == conv.sum_shape())
     }
 
-    /// The axis of the sum whose taps slide over the tile's rows, so that loads can be shared.
-    pub fn chained_axis(&self) -> Option<usize> {
+    /// The chains in a chunk of these sizes: taps that slide over the sliding kernel's rows.
+    pub fn chain(&self, count: &[usize]) -> Chain {
         let [rows, vectors] = self.tile_axes();
-        let dim = rows.checked_sub(FIELD).filter(|_| rows != vectors)?;
-        (self.lattices[dim].tap == 1).then_some(1 + dim)
+        let slides = matches!(self.style, Style::Planar | Style::Depthwise) && rows != vectors;
+        match rows
+            .checked_sub(FIELD)
+            .filter(|_| slides)
+            .map(|dim| (1 + dim, self.lattices[dim]))
+        {
+            Some((
+                axis,
+                Lattice {
+                    tap: 1,
+                    output: step,
+                    ..
+                },
+            )) if count[axis].is_multiple_of(step) => Chain {
+                axis,
+                step,
+                taps: chain_for(count[axis] / step),
+            },
+            _ => Chain {
+                axis: 0,
+                step: 1,
+                taps: 1,
+            },
+        }
     }
 }

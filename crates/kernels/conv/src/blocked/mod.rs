@@ -9,7 +9,7 @@ mod layout;
 mod search;
 mod sliding;
 
-use std::{slice, sync::Arc};
+use std::{iter, sync::Arc};
 
 use deliver::Deliverer;
 use layout::{Layout, Style};
@@ -22,7 +22,7 @@ use tremula_kernel::{
 use tremula_matmul::{Blocks, Finisher, Sums};
 
 use crate::{
-    index::{Carver, Dims, PerAxis, for_each_index, lay_out, place},
+    index::{Carver, Dims, PerAxis, for_each_index, lay_out, place, tabulate},
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
     stage::{Axis, Clip, Span, Stager},
 };
@@ -395,33 +395,40 @@ impl Blocked {
         }
     }
 
-    /// Lists where each combination of the sum's `axes` lies in the two staged boxes.
+    /// Lists where each combination of the sum's `axes` lies in the two staged boxes. Of the
+    /// chained axis, it lists the first tap of each chain.
     unsafe fn segments<'a>(
         &self,
         axes: &[usize],
         chunk: &Region,
         scratch: *mut u8,
     ) -> &'a [Segment] {
-        // SAFETY: the table has room for one segment for each element of a chunk, and each entry
-        // is written before it is read.
+        let (layout, chain) = (&self.layout, self.layout.chain(&chunk.count));
+        let along = |&axis: &usize| {
+            let (taps, step) = if axis == chain.axis {
+                (chain.taps, chain.step)
+            } else {
+                (1, 1)
+            };
+            let offset = move |at: usize| {
+                let (a, b) = layout.sum_offsets(
+                    axis,
+                    if taps == 1 {
+                        at
+                    } else {
+                        at / step * step * taps + at % step
+                    },
+                );
+                Segment { a, b }
+            };
+            (chunk.count[axis] / taps, offset)
+        };
+        // SAFETY: the table has room for one segment for each element of a chunk.
         unsafe {
-            let table = scratch.add(self.scratch.segments).cast::<Segment>();
-            table.write(Segment::default());
-            let mut len = 1;
-            for &axis in axes.iter().rev() {
-                for at in 1..chunk.count[axis] {
-                    let (a, b) = self.layout.sum_offsets(axis, at);
-                    for inner in 0..len {
-                        let first = table.add(inner).read();
-                        table.add(at * len + inner).write(Segment {
-                            a: first.a + a,
-                            b: first.b + b,
-                        });
-                    }
-                }
-                len *= chunk.count[axis];
-            }
-            slice::from_raw_parts(table, len)
+            tabulate(
+                axes.iter().map(along),
+                scratch.add(self.scratch.segments).cast(),
+            )
         }
     }
 
@@ -439,18 +446,17 @@ impl Blocked {
         // SAFETY: the scratch was carved for the tables and the boxes, and the rows and segments
         // stay within the box that was staged for this block and chunk.
         unsafe {
-            let rows = scratch.add(self.scratch.rows).cast::<isize>();
-            let mut pixels = block.count.clone();
-            pixels[GROUP..FIELD].fill(1);
-            let mut count = 0;
-            for_each_index(&pixels, |index| {
-                rows.add(count).write(place(index, &layout.reach) as isize);
-                count += 1;
-            });
+            let pixels = iter::once(BATCH).chain(FIELD..block.count.len());
+            let along = |axis: usize| {
+                (block.count[axis], move |at: usize| {
+                    (at * layout.reach[axis]) as isize
+                })
+            };
+            let rows = tabulate(pixels.map(along), scratch.add(self.scratch.rows).cast());
             let segments = self.segments(outer, chunk, scratch);
             for group in 0..block.count[GROUP] {
                 self.microkernel.run(&Product {
-                    rows: count,
+                    rows: rows.len(),
                     columns: block.count[CHANNEL],
                     depth,
                     segments,
@@ -458,7 +464,7 @@ impl Blocked {
                         .add(self.scratch.input)
                         .cast::<f32>()
                         .add(group * layout.input[GROUP]),
-                    a_rows: Rows::Listed(slice::from_raw_parts(rows, count)),
+                    a_rows: Rows::Listed(rows),
                     a_step: a_step as isize,
                     b: weights.add(group * layout.weights[0]),
                     b_step: layout.panel as isize,
@@ -488,13 +494,7 @@ impl Blocked {
     ) {
         let (layout, lanes) = (&self.layout, self.microkernel.lanes);
         let (sums, [row_axis, vector_axis]) = (layout.sums(&block.count), layout.tile_axes());
-        let chained = layout.chained_axis();
-        let unchained: Dims = layout
-            .sum_order
-            .iter()
-            .copied()
-            .filter(|&axis| Some(axis) != chained)
-            .collect();
+        let chain = layout.chain(&chunk.count);
         let mut planes = block.count.clone();
         let vectors = planes[vector_axis].div_ceil(lanes);
         // With no other axis to give the tile its rows, consecutive vectors do.
@@ -520,10 +520,9 @@ impl Blocked {
                 input,
                 input_row,
                 weights,
-                taps: chained.map_or(1, |axis| chunk.count[axis]),
-                tap: chained.map_or((0, 0), |axis| layout.sum_offsets(axis, 1)),
-                chains: chained.map_or(1, |axis| layout.lattices[axis - 1].output),
-                segments: self.segments(&unchained, chunk, scratch),
+                chain: chain.taps,
+                link: chain.step * layout.weights[2 + chain.axis],
+                segments: self.segments(&layout.sum_order, chunk, scratch),
                 sums: out,
                 sums_row: sums_row as isize,
                 accumulate,

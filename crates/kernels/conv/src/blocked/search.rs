@@ -4,7 +4,7 @@ use tremula_kernel::{Machine, Microkernel};
 
 use super::{
     layout::{Layout, Style},
-    sliding::{LONGEST_CHAIN, TILE_ROWS},
+    sliding::strips,
 };
 use crate::{
     cost::{self, NOMINAL_THREADS},
@@ -297,25 +297,25 @@ impl<'a> Search<'a> {
         };
         let others = (BATCH..block.len()).filter(|axis| ![row_axis, vector_axis].contains(axis));
         let planes: f64 = others.map(|axis| block[axis] as f64).product();
-        let chain = layout.chained_axis().map_or(1, |axis| {
-            layout.chunk[axis]
-                .div_ceil(layout.lattices[axis - 1].output)
-                .min(LONGEST_CHAIN)
-        }) as f64;
-        let tiles = rows.div_ceil(TILE_ROWS) as f64;
-        let height = rows as f64 / tiles;
+        let chain = layout.chain(&layout.chunk).taps as f64;
+        let chains = layout
+            .chunk
+            .iter()
+            .map(|&size| size as f64)
+            .product::<f64>()
+            / chain;
         // A planar load starts anywhere, and so often reaches into a second cache line.
         let load = if self.style == Style::Planar {
             0.8
         } else {
             0.55
         };
-        let each_chain =
-            (chain * (height / 2.0).max(4.0)).max((height + 2.0 * chain - 1.0) * load) + 1.0;
-        let length: f64 = layout.chunk.iter().map(|&size| size as f64).product();
-        planes
-            * (25.0
-                + tiles * (15.0 + vectors as f64 * (length / chain * each_chain + height + 5.0)))
-            + 2.0 * length / chain
+        let strip = |(height, tiles): (usize, usize)| {
+            let (height, setup) = (height as f64, 20.0 * tiles.min(1) as f64);
+            let each_chain =
+                (chain * (height / 2.0).max(4.0)).max((height + 2.0 * chain - 1.0) * load);
+            setup + (tiles * vectors) as f64 * (chains * each_chain + height + 5.0)
+        };
+        planes * (50.0 + strips(rows).map(strip).sum::<f64>()) + 2.0 * chains
     }
 }

@@ -5,9 +5,10 @@
 
 use tremula_kernel::{Finish, Level, Segment, Tile, for_level, prelude::*, unroll};
 
-/// Enough independent sums to hide the latency of multiply-adds, leaving registers for a chain.
-pub const TILE_ROWS: usize = 8;
-pub const LONGEST_CHAIN: usize = 4;
+/// A tile of eight hides the latency of multiply-adds, and with a chain of seven fills sixteen
+/// registers.
+const HEIGHTS: [usize; 6] = [8, 7, 4, 3, 2, 1];
+const CHAINS: [usize; 5] = [7, 5, 3, 2, 1];
 
 /// A matrix of outputs to sum. Strides count floats.
 pub struct Slide<'a> {
@@ -16,12 +17,10 @@ pub struct Slide<'a> {
     pub input: *const f32,
     pub input_row: usize,
     pub weights: *const f32,
-    /// Taps along the rows, and their strides in the input and the weights.
-    pub taps: usize,
-    pub tap: (isize, isize),
-    /// Taps between two that are one row apart in the input.
-    pub chains: usize,
-    /// The rest of the sum.
+    /// Taps in a chain, and the stride of their weights.
+    pub chain: usize,
+    pub link: usize,
+    /// Where each chain starts.
     pub segments: &'a [Segment],
     pub sums: *mut f32,
     pub sums_row: isize,
@@ -40,102 +39,119 @@ pub fn kernel(level: Level, scalar_weights: bool) -> SlideFn {
     })
 }
 
+/// The longest chain that divides so many taps.
+pub fn chain_for(taps: usize) -> usize {
+    CHAINS
+        .into_iter()
+        .find(|&chain| taps.is_multiple_of(chain))
+        .unwrap_or(1)
+}
+
+/// The heights and numbers of the tiles that cover so many rows.
+pub fn strips(mut rows: usize) -> impl Iterator<Item = (usize, usize)> {
+    let sevens = (8 - rows % 8) % 8;
+    let spared = if 7 * sevens <= rows { 7 * sevens } else { 0 };
+    HEIGHTS.into_iter().map(move |height| {
+        let tiles = if height == 8 {
+            (rows - spared) / 8
+        } else {
+            rows / height
+        };
+        rows -= tiles * height;
+        (height, tiles)
+    })
+}
+
 unsafe fn slide<S: Isa, const SCALAR: bool>(slide: &Slide) {
-    let strips = const {
-        [
-            strip::<S, SCALAR, 1>,
-            strip::<S, SCALAR, 2>,
-            strip::<S, SCALAR, 3>,
-            strip::<S, SCALAR, 4>,
-            strip::<S, SCALAR, 5>,
-            strip::<S, SCALAR, 6>,
-            strip::<S, SCALAR, 7>,
-            strip::<S, SCALAR, TILE_ROWS>,
-        ]
+    macro_rules! by_height {
+        ($chain:literal) => {
+            [
+                strip::<S, SCALAR, 8, $chain> as unsafe fn(&Slide, usize, usize),
+                strip::<S, SCALAR, 7, $chain>,
+                strip::<S, SCALAR, 4, $chain>,
+                strip::<S, SCALAR, 3, $chain>,
+                strip::<S, SCALAR, 2, $chain>,
+                strip::<S, SCALAR, 1, $chain>,
+            ]
+        };
+    }
+    let kernels = match slide.chain {
+        7 => &const { by_height!(7) },
+        5 => &const { by_height!(5) },
+        3 => &const { by_height!(3) },
+        2 => &const { by_height!(2) },
+        _ => &const { by_height!(1) },
     };
     let mut row = 0;
-    for tiles in (1..=slide.rows.div_ceil(TILE_ROWS)).rev() {
-        let height = (slide.rows - row).div_ceil(tiles);
-        // SAFETY: the strips cover the rows once, and the caller vouches for the rest.
-        unsafe { strips[height - 1](slide, row) };
-        row += height;
+    for (kernel, (height, tiles)) in kernels.iter().zip(strips(slide.rows)) {
+        if tiles > 0 {
+            // SAFETY: the strips cover the rows once, and the caller vouches for the rest.
+            unsafe { kernel(slide, row, tiles) };
+            row += height * tiles;
+        }
+        if row == slide.rows {
+            return;
+        }
     }
 }
 
-unsafe fn strip<S: Isa, const SCALAR: bool, const ROWS: usize>(slide: &Slide, row: usize) {
-    // SAFETY: `slide` passes on its contract, and every tap and segment is within the boxes.
+unsafe fn strip<S: Isa, const SCALAR: bool, const ROWS: usize, const CHAIN: usize>(
+    slide: &Slide,
+    first: usize,
+    tiles: usize,
+) {
+    // SAFETY: `slide` passes on its contract, and every chain is within the boxes.
     unsafe {
         S::enter(
             #[inline(always)]
             move |simd| {
-                for lane in (0..slide.columns).step_by(S::LANES) {
-                    let input = slide.input.add(row * slide.input_row + lane);
-                    let weights = slide.weights.add(if SCALAR { 0 } else { lane });
-                    let mut tile = Tile::<S, ROWS, 1>::zero(simd);
-                    for first in 0..slide.chains.min(slide.taps) {
-                        let mut tap = first;
-                        while tap < slide.taps {
-                            let at = (
-                                input.offset(tap as isize * slide.tap.0),
-                                weights.offset(tap as isize * slide.tap.1),
-                            );
-                            let reaches =
-                                |length: usize| tap + (length - 1) * slide.chains < slide.taps;
-                            // Five or six taps go as three and the rest: no chain is left with one.
-                            let length = if reaches(LONGEST_CHAIN) && (reaches(7) || !reaches(5)) {
-                                add_chain::<S, SCALAR, ROWS, LONGEST_CHAIN>(
-                                    simd, &mut tile, slide, at,
-                                )
-                            } else if reaches(3) {
-                                add_chain::<S, SCALAR, ROWS, 3>(simd, &mut tile, slide, at)
-                            } else if reaches(2) {
-                                add_chain::<S, SCALAR, ROWS, 2>(simd, &mut tile, slide, at)
-                            } else {
-                                add_chain::<S, SCALAR, ROWS, 1>(simd, &mut tile, slide, at)
-                            };
-                            tap += length * slide.chains;
+                for row in (0..tiles).map(|tile| first + tile * ROWS) {
+                    let mut lane = 0;
+                    while lane < slide.columns {
+                        let input = slide.input.add(row * slide.input_row + lane);
+                        let weights = slide.weights.add(if SCALAR { 0 } else { lane });
+                        let mut tile = Tile::<S, ROWS, 1>::zero(simd);
+                        for segment in slide.segments {
+                            let (input, weights) =
+                                (input.offset(segment.a), weights.offset(segment.b));
+                            let mut chain = [simd.splat(0.0); CHAIN];
+                            unroll!(tap < CHAIN => {
+                                let weight = weights.add(tap * slide.link);
+                                chain[tap] = if SCALAR { simd.splat(*weight) } else { simd.load(weight) };
+                            });
+                            add_chain(simd, &mut tile, &chain, input, slide.input_row);
                         }
+                        let sums = slide.sums.offset(row as isize * slide.sums_row).add(lane);
+                        let last = S::LANES.min(slide.columns - lane);
+                        if slide.accumulate {
+                            tile.add_matrix(sums, slide.sums_row, last);
+                        }
+                        tile.finish(&slide.finish, row, lane, last);
+                        tile.store(sums, slide.sums_row, last);
+                        lane += S::LANES;
                     }
-                    let sums = slide.sums.offset(row as isize * slide.sums_row).add(lane);
-                    let last = S::LANES.min(slide.columns - lane);
-                    if slide.accumulate {
-                        tile.add_matrix(sums, slide.sums_row, last);
-                    }
-                    tile.finish(&slide.finish, row, lane, last);
-                    tile.store(sums, slide.sums_row, last);
                 }
             },
         );
     }
 }
 
-/// Adds a chain of `LENGTH` taps for every segment, and returns that length.
 #[inline(always)]
-unsafe fn add_chain<S: Isa, const SCALAR: bool, const ROWS: usize, const LENGTH: usize>(
+unsafe fn add_chain<S: Isa, const ROWS: usize, const CHAIN: usize>(
     simd: S,
     tile: &mut Tile<S, ROWS, 1>,
-    slide: &Slide,
-    (input, weights): (*const f32, *const f32),
-) -> usize {
-    let (input_row, link) = (slide.input_row, slide.chains as isize * slide.tap.1);
-    for segment in slide.segments {
-        // SAFETY: the caller vouches for the chain in each segment.
-        unsafe {
-            let (input, weights) = (input.offset(segment.a), weights.offset(segment.b));
-            let mut chain = [simd.splat(0.0); LENGTH];
-            unroll!(tap < LENGTH => {
-                let weight = weights.offset(tap as isize * link);
-                chain[tap] = if SCALAR { simd.splat(*weight) } else { simd.load(weight) };
-            });
-            unroll!(at < ROWS + LENGTH - 1 => {
-                let value = simd.load(input.add(at * input_row));
-                for (tap, &weight) in chain.iter().enumerate() {
-                    if let Some([sum]) = tile.sums.get_mut(at.wrapping_sub(tap)) {
-                        *sum = value.mul_add(weight, *sum);
-                    }
-                }
-            });
+    chain: &[Vector<S>; CHAIN],
+    input: *const f32,
+    input_row: usize,
+) {
+    unroll!(at < ROWS + CHAIN - 1 => {
+        // SAFETY: the caller vouches for the rows that the chain meets.
+        let value = unsafe { simd.load(input.add(at * input_row)) };
+        for (tap, &weight) in chain.iter().enumerate() {
+            if let Some([sum]) = tile.sums.get_mut(at.wrapping_sub(tap)) {
+                *sum = simd.settle(value.mul_add(weight, *sum));
+            }
         }
-    }
-    LENGTH
+
+    });
 }

@@ -14,7 +14,7 @@ mod tiling;
 mod transform;
 mod weights;
 
-use std::{iter, ops::Range, sync::Arc};
+use std::{iter, ops::Range};
 
 use input::InputStage;
 use output::OutputStage;
@@ -77,14 +77,8 @@ struct Winograd {
     weights: WeightLayout,
     transformed: PointMatrices,
     sums: PointMatrices,
-    /// The bytes of a block's transformed input with its marks of outliers, and where those start.
-    block_bytes: usize,
-    marks: usize,
-    /// Where the blocks start in the workspace, when they are shared.
-    shared_blocks: usize,
-    /// Parts that a shared block's input is transformed in.
-    input_parts: usize,
-    /// Offsets in the scratch of what follows a block of its own, and the whole size.
+    /// Offsets in the scratch, which starts with a block's transformed input, and its whole size.
+    scratch_marks: usize,
     scratch_sums: usize,
     scratch_rest: usize,
     scratch_bytes: usize,
@@ -94,28 +88,26 @@ impl Scheme {
     /// The routine that runs this scheme on a machine's threads.
     pub fn routine(self, conv: &Convolution, machine: &Machine) -> Routine {
         let rank = conv.windows.len();
-        let plan = Arc::new(Winograd::new(conv, self, machine));
+        let plan = Winograd::new(conv, self, machine);
         let Winograd {
             scheme,
             schedule,
             weights,
             ..
-        } = &*plan;
+        } = &plan;
         let tiles = scheme.tilings[3 - rank..]
             .iter()
             .map(|it| format!("F({},{})", it.outputs, it.taps));
         let tiles = tiles.collect::<Vec<_>>().join(" x ");
         let mut routine = Routine {
             description: format!(
-                "winograd {tiles}, sums of {} in chunks of {}, in {} {}blocks of {} tiles and {} channels",
+                "winograd {tiles}, sums of {} in chunks of {}, in blocks of {} tiles and {} channels, in {} tasks",
                 scheme.depth,
                 scheme.chunk,
-                schedule.blocks * conv.groups,
-                if schedule.shared { "shared " } else { "" },
                 scheme.block_tiles(conv, schedule.blocks),
                 schedule.width,
+                plan.tasks(),
             ),
-            workspace_bytes: plan.shared_blocks,
             ..Routine::default()
         };
         let pack = Box::new(PackWeights::new(
@@ -130,13 +122,10 @@ impl Scheme {
                 (weights.bytes(), format!("{tiles} {steps:?} {weights:?}"));
             routine.prepare.push(pack);
         } else {
+            routine.workspace_bytes = weights.bytes();
             routine.phases.push(pack);
         }
-        if schedule.shared {
-            routine.workspace_bytes += conv.groups * schedule.blocks * plan.block_bytes;
-            routine.phases.push(Box::new(TransformInput(plan.clone())));
-        }
-        routine.phases.push(Box::new(Compute(plan)));
+        routine.phases.push(Box::new(plan));
         routine
     }
 }
@@ -175,11 +164,9 @@ impl Winograd {
             PointMatrices::new(tiles, (scheme.depth + spill).next_multiple_of(lanes / 2));
         let sums = PointMatrices::new(tiles, schedule.width);
 
-        let mut block = Carver::default();
-        block.take::<f32>(scheme.points() * transformed.point);
-        let marks = block.take::<bool>(groups);
         let mut scratch = Carver::default();
-        scratch.take::<u8>(if schedule.shared { 0 } else { block.bytes });
+        scratch.take::<f32>(scheme.points() * transformed.point);
+        let scratch_marks = scratch.take::<bool>(groups);
         let scratch_sums = scratch.take::<f32>(scheme.points() * sums.point);
         let rest = input
             .scratch_bytes()
@@ -193,16 +180,7 @@ impl Winograd {
             microkernel: Microkernel::of(machine.level),
             transformed,
             sums,
-            block_bytes: block.bytes,
-            marks,
-            shared_blocks: if conv.constant_weights {
-                0
-            } else {
-                weights.bytes()
-            },
-            input_parts: (machine.threads * 2)
-                .div_ceil(schedule.blocks * conv.groups)
-                .min(groups),
+            scratch_marks,
             scratch_sums,
             scratch_rest,
             scratch_bytes: scratch.bytes,
@@ -266,37 +244,21 @@ impl Winograd {
         })
     }
 
-    /// The channel group and the groups of tiles of a block, counted over all channel groups.
-    fn block(&self, block: usize) -> (usize, Range<usize>) {
-        let blocks = self.schedule.blocks;
-        (
-            block / blocks,
-            share(self.scheme.groups(&self.conv), blocks, block % blocks),
-        )
-    }
-
-    /// Transforms one of `parts` parts of a block's input into `to`.
+    /// Transforms a block's input into the scratch.
     unsafe fn transform_input(
         &self,
-        block: usize,
-        [part, parts]: [usize; 2],
-        to: *mut u8,
+        group: usize,
+        tiles: Range<usize>,
         buffers: &Buffers,
         scratch: *mut u8,
     ) {
-        let (group, tiles) = self.block(block);
-        let part = share(tiles.len(), parts, part);
-        for run in self.runs(
-            tiles.start + part.start..tiles.start + part.end,
-            self.input.strip.longest_run,
-        ) {
-            let first = part.start + run.offset;
-            // SAFETY: the run's rows and marks lie within the block, for which the caller vouches.
+        for run in self.runs(tiles, self.input.strip.longest_run) {
+            // SAFETY: the run's rows and marks lie within the block, for which the scratch was carved.
             unsafe {
-                let rows = to
+                let rows = scratch
                     .cast::<f32>()
-                    .add(first * self.scheme.tilings[2].spread * self.transformed.row);
-                let marks = to.add(self.marks + first).cast();
+                    .add(run.offset * self.scheme.tilings[2].spread * self.transformed.row);
+                let marks = scratch.add(self.scratch_marks + run.offset).cast();
                 self.input.run(
                     self,
                     group,
@@ -312,13 +274,12 @@ impl Winograd {
     /// Computes one block of output channels from a block's transformed input.
     unsafe fn compute(
         &self,
-        block: usize,
+        group: usize,
+        tiles: Range<usize>,
         column_block: usize,
-        input: *const u8,
         buffers: &Buffers,
         scratch: *mut u8,
     ) {
-        let (group, tiles) = self.block(block);
         let (layout, spread) = (&self.weights, self.scheme.tilings[2].spread);
         let first = column_block * self.schedule.width;
         let channels = first..self.conv.out_channels.min(first + self.schedule.width);
@@ -335,7 +296,7 @@ impl Winograd {
                         rows: tiles.len() * spread,
                         columns: channels.len(),
                         depth: layout.chunk.min(self.scheme.depth - start),
-                        a: input
+                        a: scratch
                             .cast::<f32>()
                             .add(point * self.transformed.point + start),
                         a_rows: Rows::Strided(self.transformed.row as isize),
@@ -360,8 +321,10 @@ impl Winograd {
                 self.output
                     .run(self, (group, channels.clone()), &run, sums, buffers, rest);
             }
-            let marks =
-                std::slice::from_raw_parts(input.add(self.marks).cast::<bool>(), tiles.len());
+            let marks = std::slice::from_raw_parts(
+                scratch.add(self.scratch_marks).cast::<bool>(),
+                tiles.len(),
+            );
             let mut first = tiles.start;
             for alike in marks.chunk_by(|a, b| a == b) {
                 for run in self
@@ -409,79 +372,30 @@ impl Winograd {
             }
         }
     }
-
-    fn blocks(&self) -> usize {
-        self.conv.groups * self.schedule.blocks
-    }
-
-    fn shared_block(&self, block: usize, buffers: &Buffers) -> *mut u8 {
-        buffers
-            .workspace
-            .wrapping_add(self.shared_blocks + block * self.block_bytes)
-    }
 }
 
-struct TransformInput(Arc<Winograd>);
-
-impl Kernel for TransformInput {
+impl Kernel for Winograd {
     fn tasks(&self) -> usize {
-        self.0.blocks() * self.0.input_parts
+        self.conv.groups * self.schedule.column_parts * self.schedule.blocks
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.0.scratch_bytes
+        self.scratch_bytes
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
-        let (plan, parts) = (&self.0, self.0.input_parts);
-        let (block, part) = (task / parts, task % parts);
-        // SAFETY: the contract is passed on, and no other task has this part of the workspace.
-        unsafe {
-            plan.transform_input(
-                block,
-                [part, parts],
-                plan.shared_block(block, buffers),
-                buffers,
-                scratch,
-            )
-        };
-    }
-}
-
-struct Compute(Arc<Winograd>);
-
-impl Kernel for Compute {
-    fn tasks(&self) -> usize {
-        self.0.blocks()
-            * if self.0.schedule.shared {
-                self.0.weights.column_blocks
-            } else {
-                1
-            }
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.0.scratch_bytes
-    }
-
-    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
-        let plan = &self.0;
+        let Schedule {
+            blocks,
+            column_parts,
+            ..
+        } = self.schedule;
+        let (group, part) = (task / blocks / column_parts, task / blocks % column_parts);
+        let tiles = share(self.scheme.groups(&self.conv), blocks, task % blocks);
         // SAFETY: the contract is passed on, and no other task has these outputs.
         unsafe {
-            if plan.schedule.shared {
-                let (column_block, block) = (task / plan.blocks(), task % plan.blocks());
-                plan.compute(
-                    block,
-                    column_block,
-                    plan.shared_block(block, buffers),
-                    buffers,
-                    scratch,
-                );
-            } else {
-                plan.transform_input(task, [0, 1], scratch, buffers, scratch);
-                for column_block in 0..plan.weights.column_blocks {
-                    plan.compute(task, column_block, scratch, buffers, scratch);
-                }
+            self.transform_input(group, tiles.clone(), buffers, scratch);
+            for column_block in share(self.weights.column_blocks, column_parts, part) {
+                self.compute(group, tiles.clone(), column_block, buffers, scratch);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Chooses the tiles, and how they are blocked and shared among threads.
 
+use num_integer::Integer;
 use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
 use tremula_types::Window;
 
@@ -17,7 +18,7 @@ const ERROR_BUDGET: f64 = 7e-6;
 /// The longest runs of products that are summed in a row. Shorter ones are slower but round less.
 const CHUNKS: [usize; 2] = [256, 64];
 const MOST_SCRATCH: f64 = (3 << 20) as f64;
-const MOST_SHARED: f64 = (8 << 20) as f64;
+
 /// Larger kernels belong to weight gradients, whose outputs are too few to repay the transforms.
 const MOST_TAPS: usize = 4096;
 /// How many tilings, of those with the least arithmetic, have their blockings weighed.
@@ -42,9 +43,9 @@ pub struct Schedule {
     pub blocks: usize,
     /// Output channels that are summed before they are transformed back.
     pub width: usize,
-    /// Whether the transformed input is made once, in a phase of its own, so that threads can
-    /// divide the output channels and so the weights.
-    pub shared: bool,
+    /// Tasks that divide a block's output channels, and so the weights. Each transforms the input
+    /// for itself, which costs less than passing it between cores.
+    pub column_parts: usize,
 }
 
 impl Scheme {
@@ -114,7 +115,7 @@ impl Scheme {
         let rough = Schedule {
             blocks: scheme.tiles(conv).div_ceil(4 * TILE_ROWS),
             width: 2 * panel,
-            shared: false,
+            column_parts: 1,
         };
         scheme.cycles = scheme.time(
             conv,
@@ -160,15 +161,17 @@ impl Scheme {
         for rows in [1, 2, 3, 4, 5, 6, 8, 12, 20].map(|tiles| tiles * TILE_ROWS) {
             let least = tiles.div_ceil(rows);
             for blocks in [least, least.next_multiple_of(machine.threads)] {
-                for (panels, shared) in [1, 2, 4, 8]
+                let sharing = machine.threads / machine.threads.gcd(&(blocks * conv.groups));
+                for (panels, parts) in [1, 2, 4, 8]
                     .into_iter()
-                    .flat_map(|it| [(it, false), (it, true)])
+                    .flat_map(|it| [(it, 1), (it, sharing)])
                 {
                     let width = (panels * panel).min(conv.out_channels.next_multiple_of(panel));
+                    let column_parts = parts.min(conv.out_channels.div_ceil(width));
                     let schedule = Schedule {
                         blocks: blocks.min(self.groups(conv)),
                         width,
-                        shared,
+                        column_parts,
                     };
                     if self.fits(conv, schedule) {
                         let cycles = self.time(conv, machine, schedule);
@@ -190,14 +193,11 @@ impl Scheme {
 
     fn fits(&self, conv: &Convolution, schedule: Schedule) -> bool {
         let [input, sums] = self.block_bytes(conv, schedule);
-        let shared = input * (schedule.blocks * conv.groups) as f64;
+
         let rows =
             (self.points() / self.tilings[2].points() * (2 + self.depth / conv.in_channels)) as f64;
         let strip = 64.0 * rows * self.tilings[2].extent(1) as f64;
-        match schedule.shared {
-            true => shared <= MOST_SHARED && sums + strip <= MOST_SCRATCH,
-            false => input + sums + strip <= MOST_SCRATCH,
-        }
+        input + sums + strip <= MOST_SCRATCH
     }
 
     fn time(&self, conv: &Convolution, machine: &Machine, schedule: Schedule) -> f64 {
@@ -258,19 +258,9 @@ impl Scheme {
         } else {
             all_weights / vector * 7.0 / threads as f64
         };
-        repack
-            + match schedule.shared {
-                true => {
-                    2000.0
-                        + (transform_input + input / vector) * blocks / threads as f64
-                        + cost::on_threads(each_column_block, blocks * column_blocks, threads)
-                }
-                false => cost::on_threads(
-                    transform_input + column_blocks * each_column_block,
-                    blocks,
-                    threads,
-                ),
-            }
+        let parts = schedule.column_parts as f64;
+        let each = transform_input + (column_blocks / parts).ceil() * each_column_block;
+        repack + cost::on_threads(each, blocks * parts, threads)
     }
 }
 

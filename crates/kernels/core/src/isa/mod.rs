@@ -166,6 +166,13 @@ pub trait Isa: Simd {
         ]
     }
 
+    /// Has a value computed before the loads that follow. In a long unrolled loop the optimiser
+    /// would start all the loads first, and run out of registers.
+    #[inline(always)]
+    fn settle(self, value: Vector<Self>) -> Vector<Self> {
+        value
+    }
+
     /// Transposes the square that the first `LANES` vectors make.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {

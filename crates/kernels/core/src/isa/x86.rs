@@ -85,6 +85,21 @@ impl Isa for Avx2 {
         }
     }
 
+    #[inline(always)]
+    fn settle(self, value: Vector<Self>) -> Vector<Self> {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn settle(mut value: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nostack, preserves_flags))
+            };
+            value
+        }
+        // SAFETY: the token proves the instruction set.
+        unsafe { settle(value.into()) }.simd_into(self)
+    }
+
     /// Crosses the 128-bit halves once, where the portable definition does in every round.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {

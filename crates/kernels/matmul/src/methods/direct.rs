@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The greatest depth that one sum may have within the error bound.
-const DEPTH: usize = 512;
+const MOST_DEPTH: usize = 512;
 
 /// A run of float matrices with adjacent columns.
 #[derive(Clone, Copy)]
@@ -40,19 +40,30 @@ struct Run {
 /// A tile's rows and vectors, and its kernel.
 type Choice = ([usize; 2], unsafe fn(&Run));
 
-/// The tiles for rows of at least a vector, and those for shorter rows.
-fn tiles<S: Isa>(short: bool) -> Vec<Choice> {
+/// The tiles that can compute a product of this size.
+fn tiles<S: Isa>([rows, depth, columns]: [usize; 3]) -> Vec<Choice> {
     macro_rules! tiles {
-        ($short:literal: $($rows:literal x $vectors:literal)*) => {
-            vec![$(([$rows, $vectors], multiply::<S, $rows, $vectors, $short> as _)),*]
+        ($short:literal, $depth:literal: $($rows:literal x $vectors:literal)*) => {
+            vec![$(([$rows, $vectors], multiply::<S, $rows, $vectors, $short, $depth> as _)),*]
         };
     }
-    if short {
-        tiles!(true: 1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1)
+    let mut tiles: Vec<Choice> = match (columns < S::LANES, rows, depth) {
+        (true, ..=4, 2) => tiles!(true, 2: 1 x 1  2 x 1  3 x 1  4 x 1),
+        (true, ..=4, 3) => tiles!(true, 3: 1 x 1  2 x 1  3 x 1  4 x 1),
+        (true, ..=4, 4) => tiles!(true, 4: 1 x 1  2 x 1  3 x 1  4 x 1),
+        (true, ..) => tiles!(true, 0: 1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1),
+        _ => tiles!(false, 0:
+            1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  8 x 1  1 x 2  2 x 2  3 x 2  4 x 2  5 x 2  6 x 2
+            1 x 3  2 x 3  3 x 3  1 x 4  2 x 4),
+    };
+    let least = if columns < S::LANES && rows <= 4 {
+        rows
     } else {
-        tiles!(false: 1 x 1  2 x 1  3 x 1  4 x 1  6 x 1  8 x 1  1 x 2  2 x 2  3 x 2  4 x 2  5 x 2  6 x 2
-            2 x 3  3 x 3  4 x 3  1 x 4  2 x 4)
-    }
+        1
+    };
+    let vectors = columns.div_ceil(S::LANES);
+    tiles.retain(|&([height, width], _)| (least..=rows).contains(&height) && width <= vectors);
+    tiles
 }
 
 pub struct Direct {
@@ -71,8 +82,8 @@ impl Direct {
         } = *shape;
         let fits = |a: usize, b: usize, bytes| a.saturating_mul(b) <= bytes / size_of::<f32>();
         let small =
-            fits(depth, columns, machine.l1) && fits(rows, depth.max(columns), machine.l2 / 8);
-        if !small || !(1..=DEPTH).contains(&depth) {
+            fits(depth, columns, machine.l1 / 2) && fits(rows, depth.max(columns), machine.l2 / 8);
+        if !small || !(1..=MOST_DEPTH).contains(&depth) {
             return None;
         }
         let lanes = machine.level.lanes();
@@ -88,9 +99,8 @@ impl Direct {
                 (depth as f64 * issue).max((depth as f64 - 8.0) * cost::step(height, width));
             tiles * (steps + 4.0 + height * width / 2.0)
         };
-        let tile = for_level!(machine.level, S => tiles::<S>(columns < lanes))
+        let tile = for_level!(machine.level, S => tiles::<S>([rows, depth, columns]))
             .into_iter()
-            .filter(|&([height, width], _)| height <= rows && width <= vectors)
             .min_by(|a, b| time(a).total_cmp(&time(b)))?;
         let copy = |factor: &Factor, size: [usize; 2]| match factor.is_float_rows() {
             true => 0.0,
@@ -324,8 +334,17 @@ impl Kernel for Batch {
 }
 
 /// A tile or a vector that would cross an edge is moved back to end there, and repeats some sums.
-/// Only `SHORT` rows, of less than a vector, need partial loads and stores.
-unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT: bool>(run: &Run) {
+/// Only `SHORT` rows, of less than a vector, need partial loads and stores. A `DEPTH` other than
+/// zero is the run's own, and says that a product is one tile, which leaves no loop within it.
+unsafe fn multiply<
+    S: Isa,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const SHORT: bool,
+    const DEPTH: usize,
+>(
+    run: &Run,
+) {
     let Run {
         count,
         rows,
@@ -336,6 +355,11 @@ unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT:
         sums,
         dense,
     } = *run;
+    let (rows, depth) = if DEPTH > 0 {
+        (ROWS, DEPTH)
+    } else {
+        (rows, depth)
+    };
     // A whole vector may be stored at any address up to this one.
     let limit = match dense {
         true => sums
@@ -391,7 +415,7 @@ unsafe fn multiply<S: Isa, const ROWS: usize, const VECTORS: usize, const SHORT:
                     }
                     if !SHORT && column + width < columns {
                         column = (column + width).min(columns - width);
-                    } else if row + ROWS < rows {
+                    } else if DEPTH == 0 && row + ROWS < rows {
                         (row, column) = ((row + ROWS).min(rows - ROWS), 0);
                     } else {
                         (left, row, column) = (left - 1, 0, 0);

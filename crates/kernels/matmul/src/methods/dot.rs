@@ -114,6 +114,7 @@ impl Dot {
                 most,
                 least,
                 panel: COLUMNS,
+                edge: 8,
                 depth: 64 * block_depth,
                 sums: Sums::Raw,
             },
@@ -204,7 +205,8 @@ unsafe fn dots<S: Isa, const HEIGHT: usize>(dots: &Dots) {
     };
     // The longer side's next lines are fetched as one run, which they are when it is dense.
     let line_bytes = dots.depth * long.ty.size();
-    let dense = long.strides[0] == dots.depth as isize;
+    // The processor does better by itself with long lines that are read once.
+    let dense = long.strides[0] == dots.depth as isize && (inner > 1 || line_bytes < 2048);
     let steps = inner * dots.depth.div_ceil(S::LANES);
     let ahead_step = if dense {
         (height * line_bytes).div_ceil(steps).min(64)

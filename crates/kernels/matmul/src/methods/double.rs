@@ -66,6 +66,7 @@ impl Double {
                 most: [(1 << 17) / block_columns, block_columns],
                 least: [1, 1],
                 panel,
+                edge: 12,
                 depth: usize::MAX,
                 sums: Sums::Double,
             },

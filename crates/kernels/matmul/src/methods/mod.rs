@@ -1,5 +1,6 @@
 //! The methods. Each sizes its blocks for a shape, estimates its time, and builds its kernels.
 
+mod across;
 mod cost;
 pub mod direct;
 pub mod dot;

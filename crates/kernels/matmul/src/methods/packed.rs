@@ -3,21 +3,26 @@
 
 use tremula_kernel::{Fetch, Machine, Microkernel, Product, Routine, Rows, TILE_ROWS, share};
 
-use super::{Candidate, blocks, cost, even_block, float_bytes};
+use super::{Candidate, across::Across, blocks, cost, even_block, float_bytes};
 use crate::{
     Copier, Matrix, Panels, Sums,
     grid::{self, Grain, Job, Multiplier, padded},
     prepack::prepack,
-    shape::Shape,
+    shape::{Factor, Shape},
 };
 
-/// Rows of A that are widened, multiplied and completed together.
-const GROUP: usize = 8 * TILE_ROWS;
+/// Up to this many rows, B's traffic costs more than A's or C's.
+const FEW_ROWS: usize = 8 * TILE_ROWS;
+/// Multiply-adds in a group of rows, enough to hide the calls that it takes.
+const GROUP_WORK: usize = 1 << 18;
 /// Blocks whose sums may be added one after another within the error bound.
-const MOST_BLOCKS: usize = 256;
+const MOST_BLOCKS: usize = 128;
 
 pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+    let all = std::env::var("KNOBS").unwrap_or_default();
+    all.split(',')
+        .find_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+        .unwrap_or(default)
 }
 
 /// How a factor reaches the microkernel.
@@ -39,11 +44,22 @@ pub struct Packed {
     far: [bool; 2],
     /// Whether each panel meets all the rows in turn, which suits few rows and prepacked panels.
     by_panel: bool,
+    /// Rows of A that are fetched, widened, multiplied and completed together.
     group: usize,
     grain: Grain,
     cycles: f64,
-    kernel: &'static Microkernel,
+    tiles: Across,
     copier: Copier,
+}
+
+impl Route {
+    fn of(factor: &Factor, in_place: bool) -> Self {
+        match (in_place && factor.is_float_rows(), factor.constant) {
+            (true, _) => Self::InPlace,
+            (false, true) => Self::Prepacked,
+            (false, false) => Self::Copied,
+        }
+    }
 }
 
 impl Packed {
@@ -54,74 +70,59 @@ impl Packed {
             columns,
             ..
         } = *shape;
-        let kernel = Microkernel::of(machine.level);
-        let panel = kernel.panel;
-        let copy = |constant| {
-            if constant {
-                Route::Prepacked
-            } else {
-                Route::Copied
-            }
-        };
-        let a = if shape.a.is_float_rows() {
-            Route::InPlace
-        } else {
-            copy(shape.a.constant)
-        };
+        let tiles = Across::of(machine.level);
+        let Microkernel { lanes, panel, .. } = *tiles.kernel;
         let b_span = depth.saturating_mul(shape.b.matrix_strides()[0].unsigned_abs());
-        let b_fits = b_span <= machine.l1 / 8 && columns % kernel.lanes == 0;
-        let b = if shape.b.is_float_rows() && b_fits {
-            Route::InPlace
-        } else {
-            copy(shape.b.constant)
-        };
+        let a = Route::of(&shape.a, true);
+        let b = Route::of(
+            &shape.b,
+            b_span <= knob("IP", machine.l1 / 8) && columns.is_multiple_of(lanes),
+        );
 
         // With few rows there is little arithmetic to hide a copy behind. It is cheapest when it
         // reads long runs and its block stays in the first-level cache.
-        let few_rows = rows <= knob("FEW", GROUP);
+        let few_rows = rows <= FEW_ROWS;
+        let long_runs = shape.b.matrix_strides()[1] == 1 && columns > 4 * panel;
         let (most_depth, block_bytes) = match b {
-            Route::Copied
-                if few_rows && shape.b.matrix_strides()[1] == 1 && columns > 4 * panel =>
-            {
-                (if rows <= 2 * TILE_ROWS { 32 } else { 64 }, machine.l1)
+            Route::Copied if few_rows => (if long_runs { 64 } else { 256 }, machine.l1),
+            Route::Copied if rows <= 4 * FEW_ROWS => {
+                (if long_runs { 128 } else { 256 }, machine.l2 / 4)
             }
-            Route::Copied if few_rows => (256, machine.l1),
-            Route::Copied if rows <= 4 * GROUP => (128, machine.l2 / 4),
-            Route::Prepacked => (384, machine.l2 / 4),
-            _ => (256, machine.l2 / 2),
+            Route::Prepacked => (512, machine.l2 / 4),
+            _ => (512, machine.l2 / 2),
         };
         let block_depth = even_block(depth, knob("KC", most_depth), 8);
         let panels = (block_bytes / (block_depth * panel * size_of::<f32>())).clamp(1, 512 / panel);
-        let block = [
-            block_depth,
-            knob("NC", panels * panel).min(columns.next_multiple_of(panel)),
-        ];
+        let block_columns = knob("NC", panels * panel).min(columns.next_multiple_of(panel));
+        let by_panel = b == Route::Prepacked && rows <= knob("BP", FEW_ROWS);
+        // Adjacent rows are read in whole cache lines only by a tall group.
+        let group = match by_panel || (a == Route::Copied && shape.a.matrix_strides()[1] != 1) {
+            true => FEW_ROWS,
+            false => (GROUP_WORK / (block_depth * block_columns)).clamp(1, FEW_ROWS),
+        };
 
         // A job's sums are read again for each block of the depth, so they should stay near.
         let most_rows = knob("MT", 1024);
         let near = machine.l2 / 16 / rows.min(most_rows);
-        let most_columns = knob("NT", near.clamp(256, 2048)).next_multiple_of(block[1]);
-        let bytes =
-            |elements: usize, ty: tremula_types::ElementType| elements as f64 * ty.size() as f64;
-        let far = [
-            bytes(shape.products() * rows * depth, shape.a.ty),
-            bytes(shape.products() * depth * columns, shape.b.ty),
-        ]
-        .map(|bytes| bytes > machine.l2 as f64 / 4.0);
+        let most_columns = knob("NT", near.clamp(256, 2048)).next_multiple_of(block_columns);
+        let far = |factor: &Factor, elements: usize| {
+            let bytes = shape.products() as f64 * elements as f64 * factor.ty.size() as f64;
+            factor.constant || bytes > machine.l2 as f64 / 4.0
+        };
         let mut packed = Self {
             a,
             b,
-            block,
+            block: [block_depth, block_columns],
             far: [
-                knob("FA", (far[0] || shape.a.constant) as usize) == 1,
-                knob("FB", (far[1] || shape.b.constant) as usize) == 1,
+                far(&shape.a, rows * depth) && knob("FA", 1) == 1,
+                far(&shape.b, depth * columns) && knob("FB", 1) == 1,
             ],
-            by_panel: b == Route::Prepacked && rows <= knob("BP", GROUP),
-            group: knob("GROUP", GROUP),
+            by_panel,
+            group: knob("GROUP", group.next_multiple_of(TILE_ROWS)),
             grain: Grain {
                 most: [most_rows, most_columns],
                 least: [
-                    2 * GROUP,
+                    2 * FEW_ROWS,
                     if few_rows && b == Route::Copied {
                         256
                     } else {
@@ -129,11 +130,12 @@ impl Packed {
                     },
                 ],
                 panel,
+                edge: knob("EDGE", [2, 6, 12][b as usize]),
                 depth: MOST_BLOCKS * block_depth,
                 sums: Sums::Finished,
             },
             cycles: 0.0,
-            kernel,
+            tiles,
             copier: Copier::of(machine.level),
         };
         packed.cycles = shape.products() as f64 * packed.estimate(shape, machine);
@@ -147,13 +149,13 @@ impl Packed {
             columns,
             ..
         } = *shape;
-        let Microkernel { lanes, panel, .. } = *self.kernel;
+        let Microkernel { lanes, panel, .. } = *self.tiles.kernel;
         let strips = rows.div_ceil(TILE_ROWS) as f64;
         let depth_blocks = depth.div_ceil(self.block[0]) as f64;
         let column_blocks = columns.div_ceil(self.block[1]) as f64;
         let tile = |columns: usize| {
             let (height, vectors) = (rows as f64 / strips, columns.div_ceil(lanes) as f64);
-            let ragged = if columns % lanes == 0 {
+            let ragged = if columns.is_multiple_of(lanes) {
                 0.0
             } else {
                 5.0 * height
@@ -161,7 +163,7 @@ impl Packed {
             depth as f64 * cost::step(height, vectors)
                 + depth_blocks * (16.0 + height * vectors + ragged)
         };
-        let last = if columns % panel == 0 {
+        let last = if columns.is_multiple_of(panel) {
             0.0
         } else {
             tile(columns % panel)
@@ -179,18 +181,19 @@ impl Packed {
             _ => (0.0, size_of::<f32>()),
         };
         let read = cost::read((depth * b_size) as f64 * columns as f64, machine);
-        let calls = depth_blocks * column_blocks * rows.div_ceil(GROUP) as f64 * 3.0 * cost::CALL;
+        let calls =
+            depth_blocks * column_blocks * rows.div_ceil(self.group) as f64 * 3.0 * cost::CALL;
         let copies = copy_a + copy_b * rows.div_ceil(self.grain.most[0]) as f64;
         arithmetic.max(read) + copies + calls + cost::JOB + cost::output(shape)
     }
 
     fn panel_floats(&self) -> usize {
         // The spare row keeps the panels, which are written side by side, in different sets.
-        (self.block[0] + 1) * self.kernel.panel
+        (self.block[0] + 1) * self.tiles.kernel.panel
     }
 
     fn b_bytes(&self) -> usize {
-        let floats = self.block[1] / self.kernel.panel * self.panel_floats();
+        let floats = self.block[1] / self.tiles.kernel.panel * self.panel_floats();
         if self.b == Route::Copied {
             float_bytes(floats)
         } else {
@@ -211,7 +214,7 @@ impl Packed {
             self.block[0].min(job.depth - start),
             self.block[1].min(job.columns - column),
         ];
-        let (b, panel) = (job.b.moved(start, column), self.kernel.panel);
+        let (b, panel) = (job.b.moved(start, column), self.tiles.kernel.panel);
         if self.b == Route::Prepacked {
             let panels = Matrix::floats(b.at.cast(), b.strides[1] as usize * panel);
             panels.fetch([size[1].div_ceil(panel), size[0] * panel], tiles)
@@ -222,7 +225,7 @@ impl Packed {
 
     /// Multiplies all the job's rows by the block of B at `start` and `column`.
     unsafe fn cross_block(&self, job: &Job, start: usize, column: usize, scratch: *mut u8) {
-        let panel = self.kernel.panel;
+        let panel = self.tiles.kernel.panel;
         let depth = self.block[0].min(job.depth - start);
         let columns = self.block[1].min(job.columns - column);
         let b = job.b.moved(start, column);
@@ -249,7 +252,7 @@ impl Packed {
             (product.b, product.b_step, product.b_panel) = (at, panel as isize, apart as isize);
         }
 
-        let tiles = |rows: usize| rows.div_ceil(TILE_ROWS) * columns.div_ceil(panel);
+        let tiles = |rows: usize| rows.div_ceil(TILE_ROWS) * (columns / panel).max(1);
         let mut ahead = [Fetch::NOTHING; 2];
         if !self.by_panel {
             ahead[1] = self.next_block(job, start, column, tiles(job.rows));
@@ -287,9 +290,9 @@ impl Packed {
                     product.finish = job.finish(row, column);
                 }
                 if self.by_panel {
-                    self.kernel.run(&product);
+                    self.tiles.kernel.run(&product);
                 } else {
-                    self.kernel.run_across(&product, &mut ahead);
+                    self.tiles.run(&product, a.strides[0], &mut ahead);
                 }
                 if whole {
                     job.complete(sums, [row, column], [height, columns]);
@@ -322,7 +325,7 @@ impl Candidate for Packed {
             );
         }
         if self.b == Route::Prepacked {
-            let panel = Some(self.kernel.panel);
+            let panel = Some(self.tiles.kernel.panel);
             prepack(
                 &mut shape.b,
                 &shape.batch,

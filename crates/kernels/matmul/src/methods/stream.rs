@@ -1,7 +1,7 @@
-//! For few rows, where reading B is all the cost. Eight of its rows are read side by side, widened
-//! in registers, and added to sums that stay in the first-level cache.
+//! For few rows, where reading B is most of the cost. A few of its rows are read side by side, each
+//! element once. They are widened and held in registers while the rows of the sums pass by.
 
-use tremula_kernel::{Machine, Routine, TILE_ROWS, Tile, for_level, prelude::*, with_codec};
+use tremula_kernel::{Machine, Routine, for_level, prelude::*, unroll, with_codec};
 
 use super::{Candidate, blocks, cost, float_bytes};
 use crate::{
@@ -11,19 +11,28 @@ use crate::{
     widen::load_some,
 };
 
-/// Rows of B that are read at once. They may all fall in one set of the cache, which has eight ways.
-const STREAMS: usize = 8;
-/// The deepest job: each sum is then added to 512 times.
-const DEPTH: usize = 4096;
+/// Rows of B in a sweep. Two vectors of each, two sums and a factor fill 15 registers.
+const STREAMS: usize = 6;
+/// The same for one row of sums, which needs only bandwidth. Fewer streams get more of it.
+const LONE_STREAMS: usize = 4;
+/// Terms that are added one after another, within the error bound. Sweeps divide it.
+const STRETCH: usize = 504;
+const MOST_ROWS: usize = 32;
 
-/// Computes up to [`TILE_ROWS`] rows of a job whose A is floats with adjacent columns.
-type RowsFn = unsafe fn(&Job);
+/// A part of a job's depth, with its A as floats with adjacent columns.
+struct Stretch {
+    job: Job<'static>,
+    /// Zeros to sum in: for each two vectors of columns, all their rows.
+    running: *mut f32,
+    /// Whether the job's sums hold earlier stretches.
+    accumulate: bool,
+}
 
 pub struct Stream {
-    /// By the number of rows.
-    kernels: [RowsFn; TILE_ROWS],
-    /// The stride of A's copy, if it needs one.
-    copy_a: Option<usize>,
+    kernel: unsafe fn(&Stretch),
+    copy_a: bool,
+    /// Floats in the running sums.
+    running: usize,
     grain: Grain,
     cycles: f64,
     copier: Copier,
@@ -41,42 +50,44 @@ impl Stream {
             columns,
             ..
         } = *shape;
-        let (lanes, height) = (machine.level.lanes(), rows.min(TILE_ROWS));
-        let panel = 4 * lanes;
-        let most_columns = (machine.l1 / 8 / height).next_multiple_of(panel);
+        let (panel, height) = (2 * machine.level.lanes(), rows.min(MOST_ROWS));
+        let most_columns = (machine.l2 / 16 / height).min(8192).next_multiple_of(panel);
 
-        let passes = rows.div_ceil(TILE_ROWS) as f64;
-        let wide = tile_vectors(height) * lanes;
-        let vector = (0.65 * height as f64).max(0.8) + cost::decode(shape.b.ty);
-        let tail = (columns % wide).div_ceil(lanes) as f64 * (1.5 + vector);
-        let per_row = (columns / wide * tile_vectors(height)) as f64 * vector + tail + 4.0;
-        let read = cost::read((depth * shape.b.ty.size()) as f64 * columns as f64, machine);
-        let copy_a = (!shape.a.is_float_rows()).then(|| padded(depth.min(DEPTH)));
-        let copy = copy_a.map_or(0.0, |_| {
+        let passes = rows.div_ceil(MOST_ROWS) as f64;
+        let steps = columns.div_ceil(panel) as f64;
+        let ragged = if columns.is_multiple_of(panel) {
+            0.0
+        } else {
+            8.0 / shape.b.ty.size() as f64
+        };
+        let per_pass = steps * (1.2 + 2.0 * cost::decode(shape.b.ty)) + ragged + 3.0;
+        let arithmetic = depth as f64 * (passes * per_pass + steps * rows as f64 * 1.2);
+        let flushes = depth.div_ceil(STRETCH) as f64 * steps * rows as f64 * 6.0;
+        let read =
+            passes * cost::read((depth * shape.b.ty.size()) as f64 * columns as f64, machine);
+        let copy_a = !shape.a.is_float_rows();
+        let copy = if copy_a {
             cost::widen_factor(&shape.a, [rows, depth], machine)
-        });
-        let each = passes * ((depth as f64 * per_row).max(read) + cost::CALL) + copy;
+        } else {
+            0.0
+        };
+        let each = arithmetic.max(read) + flushes + copy + passes * (cost::JOB + cost::CALL);
         Some(Self {
-            kernels: for_level!(machine.level, S => [
-                sum_rows::<S, 1, 4>, sum_rows::<S, 2, 4>, sum_rows::<S, 3, 2>,
-                sum_rows::<S, 4, 2>, sum_rows::<S, 5, 2>, sum_rows::<S, 6, 2>,
-            ]),
+            kernel: for_level!(machine.level, S => sum::<S>),
             copy_a,
+            running: height * most_columns.min(columns.next_multiple_of(panel)),
             grain: Grain {
-                most: [TILE_ROWS, most_columns],
-                least: [TILE_ROWS, most_columns],
+                most: [height, most_columns],
+                least: [height, (4096 / (height * height)).max(256)],
                 panel,
-                depth: DEPTH,
+                edge: 8,
+                depth: 128 * STRETCH,
                 sums: Sums::Raw,
             },
-            cycles: shape.products() as f64 * (each + passes * cost::JOB + cost::output(shape)),
+            cycles: shape.products() as f64 * (each + cost::output(shape)),
             copier: Copier::of(machine.level),
         })
     }
-}
-
-const fn tile_vectors(rows: usize) -> usize {
-    if rows <= 2 { 4 } else { 2 }
 }
 
 impl Candidate for Stream {
@@ -92,97 +103,170 @@ impl Candidate for Stream {
 
 impl Multiplier for Stream {
     fn scratch_bytes(&self) -> usize {
-        self.copy_a.map_or(0, |it| float_bytes(TILE_ROWS * it))
+        let copy = usize::from(self.copy_a) * self.grain.most[0] * padded(STRETCH);
+        float_bytes(self.running + copy)
     }
 
     unsafe fn multiply(&self, job: &Job, scratch: *mut u8) {
-        let mut job = *job;
+        let running = scratch.cast::<f32>();
         // SAFETY: the grain bounds the job, and the scratch was sized for that.
         unsafe {
-            if let Some(stride) = self.copy_a {
-                let to = Panels::rows(scratch.cast(), stride);
-                self.copier.widen(job.a, to, [job.rows, job.depth]);
-                job.a = Matrix::floats(to.at, stride);
+            running.write_bytes(0, job.rows * job.columns.next_multiple_of(self.grain.panel));
+            for (start, depth) in blocks(job.depth, STRETCH) {
+                let (mut a, b) = (job.a.moved(0, start), job.b.moved(start, 0));
+                if self.copy_a {
+                    let to = Panels::rows(running.add(self.running), padded(STRETCH));
+                    self.copier.widen(a, to, [job.rows, depth]);
+                    a = Matrix::floats(to.at, to.stride);
+                }
+                let Job {
+                    rows,
+                    columns,
+                    sums,
+                    ..
+                } = *job;
+                let job = Job {
+                    a,
+                    b,
+                    rows,
+                    depth,
+                    columns,
+                    sums,
+                    target: None,
+                };
+                (self.kernel)(&Stretch {
+                    job,
+                    running,
+                    accumulate: start > 0,
+                });
             }
-            self.kernels[job.rows - 1](&job);
             job.complete(job.sums, [0, 0], [job.rows, job.columns]);
         }
     }
 }
 
-unsafe fn sum_rows<S: Isa, const ROWS: usize, const VECTORS: usize>(job: &Job) {
-    // Rows from eight distant parts of B make eight long streams, however short a row is. An odd
-    // distance spreads them over the sets of the cache.
-    let gap = (job.depth / STREAMS).saturating_sub(1) | usize::from(job.depth >= STREAMS);
-    let spread = (0..gap).map(|first| (first, gap, STREAMS));
-    let left = blocks(job.depth - gap * STREAMS, STREAMS);
-    let sweeps = spread.chain(left.map(|(first, count)| (gap * STREAMS + first, 1, count)));
-    // SAFETY: the sweeps meet each row of the job's B once; the caller vouches for the job.
-    with_codec!(job.b.format(), codec => unsafe {
+/// Adds a stretch to the job's sums, and leaves the running sums zero again.
+unsafe fn sum<S: Isa>(stretch: &Stretch) {
+    let Job { rows, depth, b, .. } = stretch.job;
+    // SAFETY: the sweeps meet each row of the stretch's B once; the caller vouches for the rest.
+    unsafe {
+        with_codec!(b.format(), codec => {
+            let swept = if rows == 1 {
+                // Rows from distant parts of B make long streams, however short a row is.
+                let gap = depth / LONE_STREAMS;
+                sweeps::<S, _, LONE_STREAMS>(codec, stretch, 0..gap, gap)
+            } else {
+                sweeps::<S, _, STREAMS>(codec, stretch, 0..depth / STREAMS, 1)
+            };
+            sweeps::<S, _, 1>(codec, stretch, swept..depth, 1);
+        });
+        flush::<S>(stretch);
+    }
+}
+
+/// Runs the sweeps with these numbers, each of `COUNT` rows of B, and returns how many rows that
+/// was. A lone row's sweeps take rows `gap` apart, and the others take neighbours.
+#[inline(always)]
+unsafe fn sweeps<S: Isa, C: Codec, const COUNT: usize>(
+    codec: C,
+    stretch: &Stretch,
+    numbers: std::ops::Range<usize>,
+    gap: usize,
+) -> usize {
+    let swept = numbers.len() * COUNT;
+    // SAFETY: the rows are within the stretch, and the running sums have whole vectors.
+    unsafe {
         S::enter(
             #[inline(always)]
             move |simd| {
-                for (first, gap, count) in sweeps {
-                    sweep::<S, _, ROWS, VECTORS>(simd, codec, job, first, gap, count);
+                let Job {
+                    a,
+                    b,
+                    rows,
+                    columns,
+                    ..
+                } = stretch.job;
+                let lone = COUNT == LONE_STREAMS;
+                let (rows, gap, advance) = if lone { (1, gap, 1) } else { (rows, 1, COUNT) };
+                let apart = gap as isize * b.strides[0];
+                for first in numbers.map(|number| number * advance) {
+                    let factors = a.at.cast::<f32>().add(first);
+                    let mut from =
+                        b.at.cast::<C::Element>()
+                            .offset(first as isize * b.strides[0]);
+                    let mut running = stretch.running;
+                    macro_rules! step {
+                        (|$at:ident, $vector:ident| $load:expr) => {
+                            let mut held = [[simd.splat(0.0); 2]; COUNT];
+                            unroll!(stream < COUNT => unroll!($vector < 2 => {
+                                let $at = from.offset(stream as isize * apart).wrapping_add($vector * S::LANES);
+                                held[stream][$vector] = $load;
+                            }));
+                            for row in 0..rows {
+                                let factors = factors.offset(row as isize * a.strides[0]);
+                                let mut sums = [simd.load(running), simd.load(running.add(S::LANES))];
+                                unroll!(stream < COUNT => {
+                                    let factor = simd.splat(*factors.add(stream * gap));
+                                    unroll!(at < 2 => sums[at] = factor.mul_add(held[stream][at], sums[at]));
+                                });
+                                unroll!(at < 2 => simd.store(running.add(at * S::LANES), sums[at]));
+                                running = running.add(2 * S::LANES);
+                            }
+                        };
+                    }
+                    for _ in 0..columns / (2 * S::LANES) {
+                        step!(|at, vector| codec.load(simd, at));
+                        from = from.wrapping_add(2 * S::LANES);
+                    }
+                    let left = columns % (2 * S::LANES);
+                    if left > 0 {
+                        let counts = [left.min(S::LANES), left.saturating_sub(S::LANES)];
+                        step!(|at, vector| match counts[vector] {
+                            0 => simd.splat(0.0),
+                            count => load_some(simd, codec, at, count),
+                        });
+                    }
                 }
             },
-        )
-    })
+        );
+    }
+    swept
 }
 
-/// Adds to the sums the terms of `count` rows of B, which start at `first` and are `gap` apart.
-#[inline(always)]
-unsafe fn sweep<S: Isa, C: Codec, const ROWS: usize, const VECTORS: usize>(
-    simd: S,
-    codec: C,
-    job: &Job,
-    first: usize,
-    gap: usize,
-    count: usize,
-) {
-    let mut factors = [[0.0; ROWS]; STREAMS];
-    for (stream, factors) in factors[..count].iter_mut().enumerate() {
-        for (row, factor) in factors.iter_mut().enumerate() {
-            let place = row as isize * job.a.strides[0] + (first + stream * gap) as isize;
-            // SAFETY: the element is within the job's A.
-            *factor = unsafe { *job.a.at.cast::<f32>().offset(place) };
-        }
-    }
-    let b = job
-        .b
-        .at
-        .cast::<C::Element>()
-        .wrapping_offset(first as isize * job.b.strides[0]);
-    let (apart, columns) = (gap as isize * job.b.strides[0], job.columns);
-    let (sums, stride) = (job.sums.at.cast::<f32>(), job.sums.strides[0]);
-    let mut column = 0;
-    macro_rules! tile {
-        ($vectors:expr, $last:expr) => {
-            let mut tile = Tile::<S, ROWS, $vectors>::zero(simd);
-            let mut at = b.wrapping_add(column);
-            // SAFETY: the tile's columns are within the job, in B and in the sums.
-            unsafe {
-                for factors in &factors[..count] {
-                    tile.add_outer(
-                        #[inline(always)]
-                        |row| factors[row],
-                        #[inline(always)]
-                        |vector| load_some(simd, codec, at.add(vector * S::LANES), $last),
-                    );
-                    at = at.wrapping_offset(apart);
+unsafe fn flush<S: Isa>(stretch: &Stretch) {
+    // SAFETY: only the job's own columns of its sums are touched.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            move |simd| {
+                let Job {
+                    rows,
+                    columns,
+                    sums,
+                    ..
+                } = stretch.job;
+                for row in 0..rows {
+                    let line = sums.moved(row, 0).at.cast::<f32>();
+                    for vector in 0..columns.div_ceil(S::LANES) {
+                        let place = (vector / 2 * rows + row) * 2 + vector % 2;
+                        let (from, to) = (
+                            stretch.running.add(place * S::LANES),
+                            line.add(vector * S::LANES),
+                        );
+                        let (mut sum, count) =
+                            (simd.load(from), S::LANES.min(columns - vector * S::LANES));
+                        simd.store(from, simd.splat(0.0));
+                        if stretch.accumulate {
+                            sum += simd.load_first(to, count);
+                        }
+                        if count == S::LANES {
+                            simd.store(to, sum);
+                        } else {
+                            simd.store_first(to, count, sum);
+                        }
+                    }
                 }
-                if first > 0 {
-                    tile.add_matrix(sums.add(column), stride, $last);
-                }
-                tile.store(sums.add(column), stride, $last);
-            }
-            column += $vectors * S::LANES;
-        };
-    }
-    while column + VECTORS * S::LANES <= columns {
-        tile!(VECTORS, S::LANES);
-    }
-    while column < columns {
-        tile!(1, S::LANES.min(columns - column));
+            },
+        );
     }
 }

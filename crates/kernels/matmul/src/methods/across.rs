@@ -1,0 +1,123 @@
+//! Runs register tiles along the rows of a product, where the microkernel runs them down its
+//! columns. That suits a B that is in the cache, and an A and a C that are not.
+
+use tremula_kernel::{
+    Fetch, Level, Microkernel, Product, Rows, TILE_ROWS, Tile, for_level, opaque, prefetch,
+    prelude::*, unroll,
+};
+
+/// Computes the whole panels of the rows from this one on, given A's stride.
+type StripFn = unsafe fn(&Product, usize, isize, &mut [Fetch; 2]);
+
+pub struct Across {
+    pub kernel: &'static Microkernel,
+    /// By the number of rows.
+    strips: [StripFn; TILE_ROWS],
+}
+
+impl Across {
+    pub fn of(level: Level) -> Self {
+        fn strips<S: Isa, const VECTORS: usize>() -> [StripFn; TILE_ROWS] {
+            [
+                strip::<S, 1, VECTORS>,
+                strip::<S, 2, VECTORS>,
+                strip::<S, 3, VECTORS>,
+                strip::<S, 4, VECTORS>,
+                strip::<S, 5, VECTORS>,
+                strip::<S, 6, VECTORS>,
+            ]
+        }
+        Self {
+            kernel: Microkernel::of(level),
+            strips: for_level!(level, S => strips::<S, { S::LEVEL.registers() / 8 }>()),
+        }
+    }
+
+    /// Computes the same bits as [`Microkernel::run`], for a product of one segment whose A has
+    /// adjacent columns and rows `stride` apart. Each of `ahead` gets a turn before every tile.
+    ///
+    /// # Safety
+    /// As for [`Microkernel::run`].
+    pub unsafe fn run(&self, product: &Product, stride: isize, ahead: &mut [Fetch; 2]) {
+        let panels = product.columns >> self.kernel.panel.trailing_zeros();
+        let whole = panels * self.kernel.panel;
+        let (mut row, mut strips) = (0, product.rows.div_ceil(TILE_ROWS));
+        while strips > 0 && whole > 0 {
+            // Near-equal heights, since a tile of few rows waits on the latency of its sums.
+            let height = (product.rows - row).div_ceil(strips);
+            // SAFETY: the strips cover the rows once; the caller vouches for the rest.
+            unsafe { self.strips[height - 1](product, row, stride, ahead) };
+            (row, strips) = (row + height, strips - 1);
+        }
+        if whole < product.columns {
+            let mut edge = Product {
+                columns: product.columns - whole,
+                a_rows: Rows::Strided(stride),
+                b: product.b.wrapping_offset(panels as isize * product.b_panel),
+                c: product.c.wrapping_add(whole),
+                ..*product
+            };
+            let finish = &mut edge.finish;
+            finish.column_bias = finish.column_bias.map(|at| at.wrapping_add(whole));
+            finish.residual = finish
+                .residual
+                .map(|(at, stride)| (at.wrapping_add(whole), stride));
+            // SAFETY: this is the product's last panel.
+            unsafe { self.kernel.run(&edge) };
+        }
+    }
+}
+
+unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    product: &Product,
+    row: usize,
+    stride: isize,
+    ahead: &mut [Fetch; 2],
+) {
+    let width = VECTORS * S::LANES;
+    // SAFETY: `Across::run` passes on its contract, and each tile is a whole panel of the product.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            move |simd| {
+                let Product {
+                    depth,
+                    b_step,
+                    c_stride,
+                    ..
+                } = *product;
+                let a = product.a.offset(row as isize * stride);
+                for panel in 0..product.columns / width {
+                    ahead.iter_mut().for_each(Fetch::turn);
+                    let c = product.c.offset(row as isize * c_stride).add(panel * width);
+                    unroll!(at < ROWS => prefetch(c.offset(at as isize * c_stride).add(width - 1)));
+                    let mut tile = Tile::<S, ROWS, VECTORS>::zero(simd);
+                    let (mut k, mut b) = (0, product.b.offset(panel as isize * product.b_panel));
+                    macro_rules! steps {
+                        ($count:literal until $end:expr) => {
+                            while k < $end as isize {
+                                unroll!(step < $count => {
+                                    tile.add_outer(
+                                        #[inline(always)]
+                                        |at| *a.offset(at as isize * stride).offset(k).add(step),
+                                        #[inline(always)]
+                                        |vector| simd.load(b.add(vector * S::LANES)),
+                                    );
+                                    b = b.wrapping_offset(b_step);
+                                });
+                                k = opaque(k + $count);
+                            }
+                        };
+                    }
+                    steps!(1 until depth % 4);
+                    steps!(4 until depth);
+                    if product.accumulate {
+                        tile.add_matrix(c, c_stride, S::LANES);
+                    }
+                    tile.finish(&product.finish, row, panel * width, S::LANES);
+                    tile.store(c, c_stride, S::LANES);
+                }
+            },
+        )
+    }
+}

@@ -1,0 +1,4 @@
+//! x
+mod engine;
+mod optimiser;
+mod threads;
