@@ -63,7 +63,7 @@ impl Level {
 
     fn is_available(self) -> bool {
         let found = fearless_simd::Level::new();
-        let built = !cfg!(tremula_quick_build) || self == Self::Avx2;
+        let built = !cfg!(tremula_quick_build) || self == Self::Avx512;
         built
             && match self {
                 Self::Portable => true,
@@ -91,10 +91,10 @@ pub mod tokens {
     pub use fearless_simd::Fallback as Neon;
     #[cfg(target_arch = "aarch64")]
     pub use fearless_simd::aarch64::Neon;
-    #[cfg(all(target_arch = "x86_64", tremula_quick_build))]
-    pub use fearless_simd::x86::{Avx2, Avx2 as Avx512, Avx2 as Portable, Avx2 as Neon};
     #[cfg(all(target_arch = "x86_64", not(tremula_quick_build)))]
     pub use fearless_simd::x86::{Avx2, Avx512, Sse2 as Portable, Sse2 as Neon};
+    #[cfg(all(target_arch = "x86_64", tremula_quick_build))]
+    pub use fearless_simd::x86::{Avx512, Avx512 as Avx2, Avx512 as Portable, Avx512 as Neon};
     #[cfg(not(target_arch = "x86_64"))]
     pub use fearless_simd::{Fallback as Portable, Fallback as Avx2, Fallback as Avx512};
 }
