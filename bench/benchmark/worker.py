@@ -36,6 +36,11 @@ class Bench:
     def version(self) -> str:
         return str(importlib.import_module(self.library.module).__version__)
 
+    def peak(self) -> tuple[float, float]:
+        import tremula
+
+        return tremula.Device("Cpu", threads=self.threads).peak()
+
     def prepare(self, case: Case, check: bool) -> Array:
         """Loads and runs the case, and returns some of the result."""
         self.call = lambda: None

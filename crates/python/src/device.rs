@@ -57,6 +57,13 @@ impl Device {
         self.0.target().tiles()
     }
 
+    /// Measures the host's limits on this device's threads: operations per second in multiply-adds,
+    /// and bytes per second read from the last-level cache.
+    fn peak(&self, py: Python<'_>) -> Result<(f64, f64)> {
+        let peak = py.detach(|| self.0.peak())?;
+        Ok((peak.flops, peak.bytes))
+    }
+
     fn __repr__(&self) -> String {
         format!("Device({:?}, threads={})", self.name(), self.threads())
     }
