@@ -32,7 +32,9 @@ pub struct Runner<'a> {
     pub flags: &'a CommonFlags,
     pub console: &'a mut Console,
     pub device: Device,
+    /// A graph that does not fit compiles under these, so that it can be reported before it is refused.
     pub engine_options: EngineOptions,
+    must_fit: bool,
     pub attach_time: Elapsed,
     /// The latest, on an IPU model or where the flags ask for one.
     profile: Option<Profile>,
@@ -55,6 +57,10 @@ impl<'a> Runner<'a> {
             defaults.device
         };
         let device = Device::open(flags.device_type.as_deref().unwrap_or(default))?;
+        let device = match &flags.target {
+            Some(path) => device.with_chip_file(path)?,
+            None => device,
+        };
         let device = device.resized(&DeviceOptions {
             threads: flags.threads.map(usize::from),
             tiles_per_ipu: flags.tiles_per_ipu.map(usize::from).or(defaults.tiles),
@@ -67,7 +73,8 @@ impl<'a> Runner<'a> {
             flags,
             console,
             device,
-            engine_options,
+            must_fit: !engine_options.allow_out_of_memory,
+            engine_options: engine_options.allow_out_of_memory(true),
             attach_time: stopwatch.elapsed(),
             profile: None,
             executable: None,
@@ -97,7 +104,8 @@ impl<'a> Runner<'a> {
     ) -> Result<Option<Engine>> {
         let (start, _progress) = (Instant::now(), progress("Compiling"));
         let executable = Executable::compile(&self.device, graph, programs, &self.engine_options)?;
-        let engine = (!self.flags.compile_only)
+        let will_run = !self.flags.compile_only && (!self.must_fit || executable.check_fit().is_ok());
+        let engine = will_run
             .then(|| Engine::load(&executable))
             .transpose();
         self.report_compilation(&executable, measured, start.elapsed().as_secs_f64())?;
@@ -130,6 +138,9 @@ impl<'a> Runner<'a> {
         self.measured = measured;
         if self.flags.compile_only && !self.is_model() {
             tremula::check_memory(executable.profile().memory.total().try_into()?)?;
+        }
+        if self.must_fit {
+            executable.check_fit()?;
         }
         Ok(())
     }
@@ -218,7 +229,7 @@ impl<'a> Runner<'a> {
             return Ok(());
         };
         if self.flags.profile == Some(true) {
-            self.console.say(format_args!("\n{profile:?}"));
+            self.console.say(format_args!("\n{profile}"));
             self.console.record("profile", &profile);
         }
         if let Some(tiles) = profile.tiles() {
@@ -232,7 +243,7 @@ impl<'a> Runner<'a> {
             ));
         }
         self.flags.report.as_ref().map_or(Ok(()), |path| {
-            files::write_text(path, &format!("{profile:?}"))
+            files::write_text(path, &profile.html())
         })
     }
 }

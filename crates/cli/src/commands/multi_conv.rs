@@ -381,7 +381,7 @@ impl Conv {
 
 fn report_plans(runner: &mut Runner, convs: &[Conv]) {
     let mut plans = runner.plans();
-    plans.retain(|plan| plan.name.ends_with("convolution"));
+    plans.retain(|plan| plan.name.contains("convolution"));
     // `Cpu` has one plan for all the convolutions, and may have other steps that feed it.
     let joint = plans
         .iter()
