@@ -43,6 +43,7 @@ pub fn plan(
             c: operand(output),
             constant: [packed == Some(0), packed == Some(1)],
             epilogue,
+            exact: !convolution.network_layer,
             method: Method::named(convolution.method.name()),
         };
         let plan = Plan::new("matmul", tremula_matmul::plan(&matmul, machine), order);

@@ -90,6 +90,7 @@ fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
             formula: it.formula.clone(),
             operands: it.operands.iter().map(over).collect(),
         }),
+        exact: conv.exact,
         method: None,
     };
     Some(tremula_matmul::plan(&matmul, machine))

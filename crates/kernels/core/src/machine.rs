@@ -17,6 +17,8 @@ pub struct Machine {
     pub l2: usize,
     /// Bytes in the shared last-level cache.
     pub l3: usize,
+    /// Whether a core adds two vectors in each cycle on top of its two multiply-adds.
+    pub spare_adders: bool,
 }
 
 impl Machine {
@@ -28,6 +30,7 @@ impl Machine {
             l1: 32 << 10,
             l2: 512 << 10,
             l3: 32 << 20,
+            spare_adders: false,
         }
     }
 
@@ -41,11 +44,29 @@ impl Machine {
                 l1: cache_bytes(0).unwrap_or(typical.l1),
                 l2: cache_bytes(2).unwrap_or(typical.l2),
                 l3: cache_bytes(3).unwrap_or(typical.l3),
+                spare_adders: typical.level == Level::Avx512 && is_zen_5_or_later(),
                 ..typical
             })
         });
         HOST.clone()
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_zen_5_or_later() -> bool {
+    use std::arch::x86_64::__cpuid;
+
+    // SAFETY: every x86-64 has these two leaves.
+    #[allow(unused_unsafe, reason = "older compilers ask for it")]
+    let (vendor, signature) = unsafe { (__cpuid(0), __cpuid(1).eax) };
+    let name = [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes);
+    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    name.as_flattened() == b"AuthenticAMD" && family >= 0x1a
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_zen_5_or_later() -> bool {
+    false
 }
 
 /// Linux numbers the caches: data, instruction, second level, third level.

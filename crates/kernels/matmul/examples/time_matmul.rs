@@ -1,7 +1,8 @@
 //! Times products on all cores, and prints their plans.
 //!
 //! Each argument is `BATCHxROWSxDEPTHxCOLUMNS`, then any of these after commas: an element type, a
-//! method, `ta` or `tb` to transpose A or B, `ca` or `cb` to make one constant, `bias`, `gelu`.
+//! method, `ta` or `tb` to transpose A or B, `ca` or `cb` to make one constant, `bias`, `gelu`,
+//! `layer` for a network layer.
 //! The cases take turns, so that a disturbance meets them all, and the best round is printed.
 
 use std::{env, error::Error, time::Duration};
@@ -92,6 +93,7 @@ fn parse(case: &str) -> Result<Matmul, Box<dyn Error>> {
         c: operand(result, rows, columns, false),
         constant: [has("ca"), has("cb")],
         epilogue: (has("bias") || has("gelu")).then(|| bias(result, has("gelu"))),
+        exact: !has("layer"),
         method: words.iter().find_map(|word| Method::named(word)),
     })
 }

@@ -29,6 +29,8 @@ pub struct Matmul {
     pub constant: [bool; 2],
     /// Element-wise work on the product.
     pub epilogue: Option<Epilogue>,
+    /// Whether only methods that are exact on small integers may be used.
+    pub exact: bool,
     /// The method to use, in place of the cost model's choice.
     pub method: Option<Method>,
 }

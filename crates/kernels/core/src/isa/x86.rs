@@ -151,4 +151,19 @@ impl Isa for Avx512 {
             _mm256_storeu_si256(to.cast(), halves)
         }
     }
+
+    #[inline(always)]
+    fn settle(self, value: Vector<Self>) -> Vector<Self> {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn settle(mut value: __m512) -> __m512 {
+            // SAFETY: there is no instruction.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(nostack, preserves_flags))
+            };
+            value
+        }
+        // SAFETY: the token proves the instruction set.
+        unsafe { settle(value.into()) }.simd_into(self)
+    }
 }

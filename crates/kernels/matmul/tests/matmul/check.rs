@@ -30,6 +30,7 @@ pub fn dense(batch: &[usize], [rows, depth, columns]: [usize; 3]) -> Matmul {
         c: operand([rows, columns]),
         constant: [false; 2],
         epilogue: None,
+        exact: true,
         method: None,
     }
 }
