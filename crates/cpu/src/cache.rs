@@ -25,10 +25,10 @@ impl Recipe {
         }))
     }
 
-    pub fn of_constant(bytes: &[u8]) -> Self {
+    pub fn of_constant(bytes: &Bytes) -> Self {
         match bytes.len() <= KNOWN_BY_CONTENTS {
-            true => Self::of(bytes),
-            false => Self::of((bytes.len(), bytes.as_ptr())),
+            true => Self::of(&**bytes),
+            false => Self::of(bytes.identity()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tremula_graph::Result;
+use tremula_graph::{Bytes, Result};
 use tremula_kernel::Buffers;
 
 use crate::cache::{Recipe, Slab};
@@ -124,6 +124,12 @@ impl Constants {
     }
 
     pub fn load(compiled: &Compiled) -> Result<Self> {
+        let for_host = compiled.handles.all().map(|handle| handle.buffer);
+        for id in for_host.chain(compiled.constants_in_use()) {
+            if let Storage::Constant(bytes) = &compiled.module.buffers[id.0].storage {
+                bytes.keep()?;
+            }
+        }
         let (mut constants, mut jobs) = (Self::default(), jobs(compiled));
         if jobs.is_empty() {
             return Ok(constants);
@@ -201,6 +207,7 @@ fn run(
         .max();
     let scratch = &mut Scratch::new(scratch_bytes.unwrap_or(0), options.machine.threads)?;
     let mut crew = Crew::new(scratch, options.interrupt.as_ref());
+    let mut fetched = FxHashMap::<Base, Bytes>::default();
     let mut passing = FxHashMap::<Base, Memory>::default();
     for (job @ Job { step, plan, pack }, spent) in work {
         for view in step.outputs.iter().filter(|_| pack.is_none()) {
@@ -210,11 +217,19 @@ fn run(
                 entry.insert(Memory::new(bytes)?);
             }
         }
+        for view in job.sources() {
+            if let (Storage::Constant(bytes), Entry::Vacant(entry)) = (
+                &buffers[view.buffer.0].storage,
+                fetched.entry(Base::Buffer(view.buffer)),
+            ) {
+                entry.insert(bytes.for_now()?);
+            }
+        }
         let address = |&place: &usize| {
             let view = step.view(place);
             let base = Base::Buffer(view.buffer);
             let start = match &buffers[view.buffer.0].storage {
-                Storage::Constant(bytes) => Some(bytes.as_ptr().cast_mut()),
+                Storage::Constant(_) => fetched.get(&base).map(|bytes| bytes.as_ptr().cast_mut()),
                 _ => lasting(base)
                     .or_else(|| Some(passing.get(&base)?.at(0)))
                     .or_else(|| cached.at(base)),
@@ -250,7 +265,9 @@ fn run(
             // SAFETY: earlier jobs have made the sources, and packing touches no other operand.
             unsafe { crew.run(kernels, buffers, step.bytes_moved())? };
         }
-        spent.iter().for_each(|base| drop(passing.remove(base)));
+        spent
+            .iter()
+            .for_each(|base| drop((passing.remove(base), fetched.remove(base))));
     }
     Ok(())
 }

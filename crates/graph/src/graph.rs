@@ -345,7 +345,7 @@ fn elements(element_type: ElementType, shape: &[usize], data: Bytes) -> Result<B
             .collect::<Vec<_>>()
             .into());
     }
-    if data.as_ptr().addr().is_multiple_of(size) {
+    if data.is_aligned_to(size) {
         Ok(data)
     } else {
         Bytes::copy_of(&data)

@@ -69,7 +69,10 @@ impl Instance {
                 Base::Arena => memory.at(0),
                 Base::Pack(_) => lasting(),
                 Base::Buffer(id) => match &module.buffers[id.0].storage {
-                    Storage::Constant(bytes) => bytes.as_ptr().cast_mut(),
+                    // One that is not resident was only needed for packing.
+                    Storage::Constant(bytes) => bytes
+                        .resident()
+                        .map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut()),
                     Storage::Temporary => memory.at(schedule.arena.buffers[id.0]),
                     Storage::Persistent | Storage::Folded => lasting(),
                 },
