@@ -22,8 +22,15 @@ mod model;
 mod ops;
 mod session;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use array::{Array, ArrayView};
 pub use data_type::DataType;
 pub use model::{Dim, Model, ValueInfo};
 pub use ops::{NEWEST_OPSET, OLDEST_OPSET, operators};
 pub use session::{Bound, OutputShape, Session, SessionOptions};
+
+/// What the locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

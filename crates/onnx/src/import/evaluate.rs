@@ -68,6 +68,7 @@ impl Importer<'_> {
         steps: &Sequence,
         results: &[Value],
         first_variable: usize,
+        name: &str,
     ) -> Result<Option<Vec<Value>>> {
         let mut is_closed = !steps.is_empty();
         let mut check = |tensor: &Tensor| {
@@ -91,7 +92,7 @@ impl Importer<'_> {
         let mut interpreter = Interpreter::new(&self.graph);
         interpreter.run(steps)?;
         let constant = |tensor| {
-            self.constant(&self.read(&interpreter, tensor)?)
+            self.constant(&self.read(&interpreter, tensor)?, name)
                 .map(Value::Tensor)
         };
         tensors

@@ -195,16 +195,21 @@ impl Importer<'_> {
         }
     }
 
-    fn constant(&self, array: &Array) -> Result<Tensor> {
+    fn constant(&self, array: &Array, name: &str) -> Result<Tensor> {
         self.typed(array.data_type, |ty| {
             self.graph
-                .constant_from_bytes(ty, &array.shape, array.bytes.clone(), "constant")
+                .constant_from_bytes(ty, &array.shape, array.bytes.clone(), name)
         })
     }
 
     fn value(&mut self, id: ValueId) -> Result<Value> {
         if let (None, Some(array)) = (&self.values[id], &self.model.constants[id]) {
-            self.values[id] = Some(Value::Tensor(self.constant(array)?));
+            let name = self
+                .model
+                .constant_names
+                .get(&id)
+                .map_or("constant", String::as_str);
+            self.values[id] = Some(Value::Tensor(self.constant(array, name)?));
         }
         self.values[id]
             .clone()

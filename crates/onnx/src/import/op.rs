@@ -56,9 +56,9 @@ impl<'a, 'm> Op<'a, 'm> {
 
     pub(super) fn lower(mut self) -> Result<Vec<Value>> {
         let results = self.node.operator.lower(&mut self)?;
-        if let Some(constants) = self
-            .importer
-            .fold(&self.steps, &results, self.first_variable)?
+        if let Some(constants) =
+            self.importer
+                .fold(&self.steps, &results, self.first_variable, &self.node.name)?
         {
             return Ok(constants);
         }
@@ -278,7 +278,7 @@ impl Op<'_, '_> {
     }
 
     pub fn array(&self, array: &Array) -> Result<Tensor> {
-        self.importer.constant(array)
+        self.importer.constant(array, &self.node.name)
     }
 
     pub fn vector<T: Element>(&self, values: Vec<T>) -> Result<Tensor> {

@@ -2,7 +2,7 @@
 //! shape bound yet.
 
 mod batch_norm;
-mod folder;
+mod external;
 mod node;
 mod order;
 mod proto;
@@ -15,9 +15,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use rustc_hash::FxHashMap;
 use tremula_graph::{Error, Result, ensure};
 
-use self::folder::Folder;
+use self::external::Folder;
 pub(crate) use self::node::{Attribute, Body, Node, ValueId};
 pub use self::signature::{Dim, ValueInfo};
 use crate::Array;
@@ -32,6 +33,8 @@ pub struct Model {
     pub(crate) body: Body,
     /// For each value, its data if the file holds it.
     pub(crate) constants: Vec<Option<Array>>,
+    /// The names of the initializers, for profiles.
+    pub(crate) constant_names: FxHashMap<ValueId, String>,
 }
 
 impl Model {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tremula_graph::{Error, ErrorKind, Result, ensure, limits};
 
-use super::folder::Folder;
+use super::external::Folder;
 use super::{Attribute, Body, Model, Node, ValueId, ValueInfo, order, proto, weights};
 use crate::Array;
 use crate::ops::{self, Operator};
@@ -35,6 +35,7 @@ pub(super) fn model(file: &proto::Model, folder: Option<&Folder>) -> Result<Mode
         folder,
         functions: functions.collect(),
         constants: Vec::new(),
+        constant_names: FxHashMap::default(),
         lacking: BTreeSet::new(),
         nodes_seen: 0,
     };
@@ -77,6 +78,7 @@ pub(super) fn model(file: &proto::Model, folder: Option<&Folder>) -> Result<Mode
         outputs,
         body,
         constants,
+        constant_names: resolver.constant_names,
     })
 }
 
@@ -84,6 +86,7 @@ struct Resolver<'a> {
     folder: Option<&'a Folder>,
     functions: FxHashMap<(&'a str, &'a str, &'a str), &'a proto::Function>,
     constants: Vec<Option<Array>>,
+    constant_names: FxHashMap<ValueId, String>,
     lacking: BTreeSet<String>,
     nodes_seen: usize,
 }
@@ -182,6 +185,7 @@ impl<'a> Resolver<'a> {
                 _ => self.define(&tensor.name, &mut scope)?,
             };
             self.constants[value] = self.array(tensor)?;
+            self.constant_names.insert(value, tensor.name.clone());
         }
         if !graph.sparse_initializers.is_empty() {
             return Err(Error::unsupported(

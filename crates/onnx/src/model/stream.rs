@@ -5,18 +5,33 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use memmap2::MmapMut;
 use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
 /// A cache line, which suits every element type and every vector width.
 const ALIGNMENT: usize = 64;
 
-/// Reads `len` bytes into a new aligned buffer.
-pub(super) fn read_aligned(source: &mut impl Read, len: usize) -> io::Result<Bytes> {
+/// From this size a weight has pages of its own, which the system gets back as soon as it is freed.
+const OWN_PAGES: usize = 256 << 10;
+
+/// A new aligned buffer of `len` bytes, as `fill` leaves it.
+pub(super) fn filled(
+    len: usize,
+    fill: impl FnOnce(&mut [u8]) -> io::Result<()>,
+) -> io::Result<Bytes> {
+    if len >= OWN_PAGES {
+        let mut pages = MmapMut::map_anon(len)?;
+        // Page faults are most of what reading a model costs. Without huge pages, small ones do.
+        #[cfg(target_os = "linux")]
+        pages.advise(memmap2::Advice::HugePage).ok();
+        fill(&mut pages)?;
+        return Ok(Bytes::from_owner(pages));
+    }
     let mut buffer: Vec<u8> = bytemuck::allocation::try_zeroed_vec(len.saturating_add(ALIGNMENT))
         .map_err(|()| io::ErrorKind::OutOfMemory)?;
     let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-    source.read_exact(&mut buffer[start..start + len])?;
+    fill(&mut buffer[start..start + len])?;
     Ok(Bytes::from(buffer).slice(start..start + len))
 }
 
@@ -82,7 +97,7 @@ impl<R: Read> Buf for Stream<R> {
 
     fn copy_to_bytes(&mut self, len: usize) -> Bytes {
         self.remaining -= len;
-        let bytes = read_aligned(&mut self.reader, len).unwrap_or_else(|error| {
+        let bytes = filled(len, |room| self.reader.read_exact(room)).unwrap_or_else(|error| {
             self.error.get_or_insert(error);
             Bytes::new()
         });

@@ -1,6 +1,6 @@
 //! Pooling, and the operators that put windows back.
 
-use tremula_graph::{ElementType, Expr, ReduceOp, Result, ScatterOp, Tensor, ensure};
+use tremula_graph::{ElementType, Error, Expr, ReduceOp, Result, ScatterOp, Tensor, ensure};
 use tremula_layers::{PadMode, PoolDim, Pooling, lowest, mean, pad, pool, widened};
 
 use super::indexing::check_range;
@@ -71,11 +71,26 @@ fn lp(
 fn average_pool(op: &mut Op) -> Result<Tensor> {
     let (x, dims) = pooled(op)?;
     let pooling = if op.node.flag("count_include_pad") {
+        check_divisor_is_settled(&x, &dims)?;
         Pooling::AverageWithPadding
     } else {
         Pooling::Average
     };
     pool(&op.graph, &mut op.steps, &x, pooling, &dims)
+}
+
+/// ONNX's reference counts the taps that `ceil_mode` puts past the padding, and ONNX Runtime does
+/// not. PyTorch sides with ONNX Runtime, but it has no dilation to settle that case.
+fn check_divisor_is_settled(x: &Tensor, dims: &[PoolDim]) -> Result<()> {
+    for (&size, dim) in x.shape()[2..].iter().zip(dims) {
+        let reach = dim.output_size(size)?.saturating_sub(1) * dim.stride + dim.span();
+        if dim.dilation > 1 && reach > size + dim.padding[0] + dim.padding[1] {
+            return Err(Error::unsupported(
+                "runtimes disagree on count_include_pad for a dilated window that passes the padding",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A view of every window of the last dimensions, each of which becomes two: the window and the tap.

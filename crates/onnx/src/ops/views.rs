@@ -210,13 +210,18 @@ fn split(op: &mut Op) -> Result<Vec<Tensor>> {
 /// Pads where `margins` are positive, having cropped where they are negative.
 fn with_margins(x: &Tensor, dim: usize, margins: [i64; 2], mode: PadMode) -> Result<Tensor> {
     let [head, tail] = margins.map(|margin| size(margin.min(0).saturating_neg()));
-    let kept = x.slice(head?..x.shape()[dim].saturating_sub(tail?), dim)?;
-    pad(
-        &kept,
-        dim,
-        [size(margins[0].max(0))?, size(margins[1].max(0))?],
-        mode,
-    )
+    let [before, after] = margins.map(|margin| size(margin.max(0)));
+    let (head, tail, padding, length) = (head?, tail?, [before?, after?], x.shape()[dim]);
+    if head + tail <= length {
+        return pad(&x.slice(head..length - tail, dim)?, dim, padding, mode);
+    }
+    // One end is cropped so far that it takes some of the other's padding too.
+    let padded = length + padding[0] + padding[1];
+    ensure!(
+        matches!(mode, PadMode::Constant(_)) && head + tail <= padded,
+        "pads {margins:?} crop more than dimension {dim} of {x} has"
+    );
+    pad(x, dim, padding, mode)?.slice(head..padded - tail, dim)
 }
 
 fn zero_like(op: &Op, x: &Tensor) -> Result<Tensor> {

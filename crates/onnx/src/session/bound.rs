@@ -8,8 +8,8 @@ use tremula::{Engine, Input, Output, check_memory};
 use tremula_graph::ir::HandleId;
 use tremula_graph::{Bytes, Error, Result, ensure};
 
-use super::{Loaded, OutputShape, Session, lock};
-use crate::{Array, ArrayView};
+use super::{Loaded, OutputShape, Session};
+use crate::{Array, ArrayView, lock};
 
 /// Inputs, with an engine that suits them. It can run many times, and dropping it hands the engine
 /// back to the session.

@@ -5,7 +5,7 @@ mod compiled;
 mod options;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tremula::{Device, Engine, Executable};
 use tremula_graph::{Error, Result, ensure, limits};
@@ -14,7 +14,7 @@ pub use self::bound::Bound;
 use self::compiled::Compiled;
 pub use self::compiled::OutputShape;
 pub use self::options::SessionOptions;
-use crate::{Array, ArrayView, Model};
+use crate::{Array, ArrayView, Model, lock};
 
 /// A model on a device. Any number of threads may use it at once; each run has an engine to itself.
 ///
@@ -27,19 +27,15 @@ pub struct Session {
     /// The engines that no run is using, the latest last. They are boxed to move cheaply.
     #[allow(clippy::vec_box)]
     idle: Mutex<Vec<Box<Loaded>>>,
-    /// Held while compiling, so that threads which start together plan and pack once.
-    latest: Mutex<Option<Arc<Compiled>>>,
+    /// The latest last. It is held while compiling and loading, so that threads which start
+    /// together plan and pack once.
+    compiled: Mutex<Vec<Arc<Compiled>>>,
 }
 
 struct Loaded {
     compiled: Arc<Compiled>,
     engine: Engine,
     bytes: usize,
-}
-
-/// What the locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Session {
@@ -55,7 +51,7 @@ impl Session {
             device: device.clone(),
             options,
             idle: Mutex::default(),
-            latest: Mutex::default(),
+            compiled: Mutex::default(),
         }
     }
 
@@ -101,19 +97,19 @@ impl Session {
                 bytes.len()
             );
         }
-        let mut latest = lock(&self.latest);
-        let compiled = match latest.take().filter(|compiled| compiled.suits(inputs)) {
-            Some(compiled) => compiled,
-            None => Arc::new(Compiled::new(self, inputs)?),
-        };
+        let mut all = lock(&self.compiled);
+        let compiled = self.find_or_compile(&mut all, inputs)?;
+        let evicted = self.evict(&mut lock(&self.idle), |loaded| loaded.bytes);
+        drop(evicted);
         let engine = Engine::load(&compiled.executable)?;
-        *latest = Some(compiled.clone());
+        // Only now, so that the load could share their packed weights.
+        self.evict(&mut all, |compiled| compiled.key_bytes());
+        all.push(compiled.clone());
         let loaded = Loaded {
             bytes: engine.own_bytes() + compiled.key_bytes(),
             compiled,
             engine,
         };
-        self.make_room_for(&loaded);
         Ok(Bound::new(self, inputs, Box::new(loaded)))
     }
 
@@ -131,7 +127,42 @@ impl Session {
     /// An input's `bytes` may be empty, unless its values decide a shape.
     pub fn compile(&self, inputs: &[Option<ArrayView>]) -> Result<Executable> {
         self.check(inputs)?;
-        Ok(Compiled::new(self, inputs)?.executable)
+        let mut all = lock(&self.compiled);
+        let compiled = self.find_or_compile(&mut all, inputs)?;
+        if all.len() >= self.options.max_shapes.max(2) {
+            all.remove(0);
+        }
+        all.push(compiled.clone());
+        Ok(compiled.executable.clone())
+    }
+
+    /// Takes a compilation that suits out of `all`, or makes one.
+    fn find_or_compile(
+        &self,
+        all: &mut Vec<Arc<Compiled>>,
+        inputs: &[Option<ArrayView>],
+    ) -> Result<Arc<Compiled>> {
+        Ok(
+            match all.iter().rposition(|compiled| compiled.suits(inputs)) {
+                Some(place) => all.remove(place),
+                None => Arc::new(Compiled::new(self, inputs)?),
+            },
+        )
+    }
+
+    /// Takes the oldest of `items` out, until the rest are within the bounds and leave room for one.
+    fn evict<T>(&self, items: &mut Vec<T>, bytes: impl Fn(&T) -> usize) -> Vec<T> {
+        let mut total = 0usize;
+        let fits = |item: &&T| {
+            total = total.saturating_add(bytes(item));
+            total <= self.options.max_idle_bytes
+        };
+        let newest = items
+            .iter()
+            .rev()
+            .take(self.options.max_shapes.saturating_sub(1));
+        let excess = items.len() - newest.take_while(fits).count();
+        items.drain(..excess).collect()
     }
 
     fn check(&self, inputs: &[Option<ArrayView>]) -> Result<()> {
@@ -169,26 +200,6 @@ impl Session {
             )));
         }
         Ok(())
-    }
-
-    /// Drops the idle engines that would be over the bounds once `newest` joins them.
-    fn make_room_for(&self, newest: &Loaded) {
-        let mut idle = lock(&self.idle);
-        let mut bytes = newest.bytes;
-        let fits = |loaded: &&Box<Loaded>| {
-            bytes += loaded.bytes;
-            bytes <= self.options.max_engine_bytes
-        };
-        let kept = idle
-            .iter()
-            .rev()
-            .take(self.options.max_engines.saturating_sub(1))
-            .take_while(fits)
-            .count();
-        let excess = idle.len() - kept;
-        let dropped: Vec<_> = idle.drain(..excess).collect();
-        drop(idle);
-        drop(dropped);
     }
 }
 

@@ -19,11 +19,11 @@ pub struct SessionOptions {
     pub map: MapOptions,
     /// For the `Reduce…` operators.
     pub reduce: ReduceOptions,
-    /// The most idle engines that are kept; 64 at first. The one used longest ago goes first.
-    pub max_engines: usize,
-    /// The most memory that idle engines may hold besides their weights; 512 MiB at first. The
-    /// last one used is always kept.
-    pub max_engine_bytes: usize,
+    /// The most sets of input shapes that stay compiled; 32 at first. The oldest goes first.
+    pub max_shapes: usize,
+    /// The most working memory that the engines of other shapes keep when a new one is loaded;
+    /// 16 MiB at first. Loading an engine again for a compiled shape costs only that memory.
+    pub max_idle_bytes: usize,
 }
 
 impl Default for SessionOptions {
@@ -37,8 +37,8 @@ impl Default for SessionOptions {
             matmul,
             map: MapOptions::default(),
             reduce: ReduceOptions::default(),
-            max_engines: 64,
-            max_engine_bytes: 512 << 20,
+            max_shapes: 32,
+            max_idle_bytes: 16 << 20,
         }
     }
 }

@@ -13,7 +13,7 @@ fn negation(options: SessionOptions) -> Session {
 #[test]
 fn the_engine_used_longest_ago_goes_first() {
     let mut options = SessionOptions::default();
-    options.max_engines = 2;
+    options.max_shapes = 2;
     let (session, values) = (negation(options), [1.0f32; 3]);
     let shapes = [[1], [2], [3]];
     let inputs = shapes
