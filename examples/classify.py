@@ -1,7 +1,7 @@
 """Classifies a picture with ResNet-18, written with NumPy and compiled by `tremula.jit`.
 
-    pip install huggingface_hub pillow safetensors
-    python examples/classify.py picture.jpg
+pip install huggingface_hub pillow safetensors
+python examples/classify.py picture.jpg
 """
 
 import argparse

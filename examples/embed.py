@@ -1,7 +1,7 @@
 """Embeds sentences with MiniLM through `InferenceSession`, and ranks them against the first.
 
-    pip install huggingface_hub tokenizers
-    python examples/embed.py "A cat sleeps." "A kitten naps." "Rates rose again."
+pip install huggingface_hub tokenizers
+python examples/embed.py "A cat sleeps." "A kitten naps." "Rates rose again."
 """
 
 import argparse

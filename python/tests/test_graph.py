@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import tremula
 from numpy.lib.stride_tricks import sliding_window_view
+
+import tremula
 from tremula import nn
 
 rng = np.random.default_rng(1)
@@ -69,7 +70,11 @@ def test_convolution_and_its_gradients(device):
     @tremula.jit(device=device)
     def passes(x, w, g):
         forward = nn.conv(x, w, pass_="TRAINING_FWD", **settings)
-        return forward, nn.conv_input_gradient(g, w, x.shape, **settings), nn.conv_weight_gradient(x, g, w.shape, **settings)
+        return (
+            forward,
+            nn.conv_input_gradient(g, w, x.shape, **settings),
+            nn.conv_weight_gradient(x, g, w.shape, **settings),
+        )
 
     y, dx, dw = passes(x, w, g)
     windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 1)]), (3, 3), (2, 3))[:, :, ::2, :, :, ::2]

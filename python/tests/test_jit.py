@@ -7,6 +7,7 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
+
 import tremula
 from tremula import _ufuncs
 
@@ -76,7 +77,11 @@ def test_every_ufunc(dtype):
         lambda x: (np.roll(x, 1, 1), np.roll(x, -5), np.pad(x, 1), np.pad(x, ((0, 0), (2, 1), (1, 3)), "reflect")),
         lambda x: (np.zeros_like(x), np.full_like(x, 2, np.int8), np.broadcast_to(x[0, 0], (2, 4)), x.view(np.int32)),
         lambda x: (x @ x.mT, x[0] @ x[1, 0], x[0, 0].dot(x[1, 0]), np.outer(x, x[0, 0]), np.ones((2, 3), "f") @ x),
-        lambda x: (np.take(x, [2, 0], 1), np.take_along_axis(x, x.argsort(1), 1), x[np.arange(2), x[:, 0].argmax(1) % 3]),
+        lambda x: (
+            np.take(x, [2, 0], 1),
+            np.take_along_axis(x, x.argsort(1), 1),
+            x[np.arange(2), x[:, 0].argmax(1) % 3],
+        ),
         lambda x: (x[:0].sum(0), x[:, :0] + 1, x, np.arange(3)),
     ],
 )
@@ -85,7 +90,18 @@ def test_functions(function):
 
 
 def test_indexing_reads_and_writes_as_numpy_does():
-    parts = [0, -1, slice(None), slice(1, None), slice(None, None, -1), slice(3, 0, -2), slice(2, 2), None, [1, 0], [[0], [2]]]
+    parts = [
+        0,
+        -1,
+        slice(None),
+        slice(1, None),
+        slice(None, None, -1),
+        slice(3, 0, -2),
+        slice(2, 2),
+        None,
+        [1, 0],
+        [[0], [2]],
+    ]
 
     def read_and_write(x, key):
         before = x[key] * 1

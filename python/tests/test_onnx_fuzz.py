@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 import onnx
-import tremula
 from onnx_cases import feed_of, node_cases
+
+import tremula
 
 ROUNDS = int(os.environ.get("TREMULA_FUZZ_ROUNDS", 1500))
 NUMBERS = [0, 0, 1, -1, 2, -2, 3, 5, 64, 2**47, 2**63 - 1, -(2**63)]
@@ -60,7 +61,10 @@ DAMAGE = [change_an_attribute, drop_a_part, change_the_opset, change_an_input, c
 
 
 def has_plain_inputs(case):
-    return all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" and x.size < 5000 for x in case.data_sets[0][0])
+    return all(
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" and x.size < 5000
+        for x in case.data_sets[0][0]
+    )
 
 
 def damaged(seed, cases):

@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-import tremula
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.reference import ReferenceEvaluator
 from onnx_cases import parse
+
+import tremula
 
 NAN, INF = np.nan, np.inf
 
@@ -31,21 +32,65 @@ def check_against_reference(model, *feeds):
 
 
 TRAPS = {
-    "stride, dilation and uneven pads": ("Conv<strides=[2], dilations=[3], pads=[1,0]>(a, b)", [row(1, 2, 3, 4, 5, 6), row(1, 10)], row(30, 52)),
+    "stride, dilation and uneven pads": (
+        "Conv<strides=[2], dilations=[3], pads=[1,0]>(a, b)",
+        [row(1, 2, 3, 4, 5, 6), row(1, 10)],
+        row(30, 52),
+    ),
     "padding wider than the kernel": ("Conv<pads=[3,2]>(a, b, c)", [row(5), row(1, 10), [7]], row(7, 7, 57, 12, 7)),
-    "same upper": ('Conv<dilations=[3], auto_pad="SAME_UPPER">(a, b)', [row(1, 2, 3, 4), row(1, 10)], row(30, 41, 2, 3)),
-    "same lower": ('Conv<dilations=[3], auto_pad="SAME_LOWER">(a, b)', [row(1, 2, 3, 4), row(1, 10)], row(20, 30, 41, 2)),
+    "same upper": (
+        'Conv<dilations=[3], auto_pad="SAME_UPPER">(a, b)',
+        [row(1, 2, 3, 4), row(1, 10)],
+        row(30, 41, 2, 3),
+    ),
+    "same lower": (
+        'Conv<dilations=[3], auto_pad="SAME_LOWER">(a, b)',
+        [row(1, 2, 3, 4), row(1, 10)],
+        row(20, 30, 41, 2),
+    ),
     "NaN stays in its window": ("Conv(a, b)", [row(1, 1, 1, 1, 1, NAN), row(1, 1, 1)], row(3, 3, 3, NAN)),
     "transposed": ("ConvTranspose<strides=[2]>(a, b)", [row(1, 2), row(1, 10, 100)], row(1, 10, 102, 20, 200)),
-    "output padding": ("ConvTranspose<strides=[2], pads=[1,1], output_padding=[1]>(a, b)", [row(1, 2), row(1, 10, 100)], row(10, 102, 20, 200)),
-    "transposed, cropped past the kernel": ("ConvTranspose<strides=[2], pads=[2,2]>(a, b)", [row(1, 2, 3), row(1, 10)], row(2, 20)),
-    "transposed, same upper": ('ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(a, b)', [row(1, 2), row(1, 10, 100)], row(1, 10, 102, 20)),
-    "transposed, same lower": ('ConvTranspose<strides=[2], auto_pad="SAME_LOWER">(a, b)', [row(1, 2), row(1, 10, 100)], row(10, 102, 20, 200)),
+    "output padding": (
+        "ConvTranspose<strides=[2], pads=[1,1], output_padding=[1]>(a, b)",
+        [row(1, 2), row(1, 10, 100)],
+        row(10, 102, 20, 200),
+    ),
+    "transposed, cropped past the kernel": (
+        "ConvTranspose<strides=[2], pads=[2,2]>(a, b)",
+        [row(1, 2, 3), row(1, 10)],
+        row(2, 20),
+    ),
+    "transposed, same upper": (
+        'ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(a, b)',
+        [row(1, 2), row(1, 10, 100)],
+        row(1, 10, 102, 20),
+    ),
+    "transposed, same lower": (
+        'ConvTranspose<strides=[2], auto_pad="SAME_LOWER">(a, b)',
+        [row(1, 2), row(1, 10, 100)],
+        row(10, 102, 20, 200),
+    ),
     "ceil mode": ("MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1>(a)", [row(1, 2, 3, 4, 5)], row(2, 4, 5)),
-    "no window starts in the padding": ("MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1, pads=[1,1]>(a)", [row(1, 2, 3, 4, 5)], row(1, 3, 5)),
-    "zeros are not a pool's padding": ("MaxPool<kernel_shape=[2]>(p) k = Constant<value_ints=[0,0,1,0,0,1]>() p = Pad(a, k)", [row(-3, -4)], row(0, -3, 0)),
-    "zeros are a convolution's padding": ("Conv<pads=[0,1]>(p, b) k = Constant<value_ints=[0,0,1,0,0,0]>() p = Pad(a, k)", [row(1, 2), row(1, 10)], row(10, 21, 2)),
-    "other values are not": ("Conv(p, b) k = Constant<value_ints=[0,0,1,0,0,0]>() v = Constant<value_float=3.0>() p = Pad(a, k, v)", [row(1, 2), row(1, 10)], row(13, 21)),
+    "no window starts in the padding": (
+        "MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1, pads=[1,1]>(a)",
+        [row(1, 2, 3, 4, 5)],
+        row(1, 3, 5),
+    ),
+    "zeros are not a pool's padding": (
+        "MaxPool<kernel_shape=[2]>(p) k = Constant<value_ints=[0,0,1,0,0,1]>() p = Pad(a, k)",
+        [row(-3, -4)],
+        row(0, -3, 0),
+    ),
+    "zeros are a convolution's padding": (
+        "Conv<pads=[0,1]>(p, b) k = Constant<value_ints=[0,0,1,0,0,0]>() p = Pad(a, k)",
+        [row(1, 2), row(1, 10)],
+        row(10, 21, 2),
+    ),
+    "other values are not": (
+        "Conv(p, b) k = Constant<value_ints=[0,0,1,0,0,0]>() v = Constant<value_float=3.0>() p = Pad(a, k, v)",
+        [row(1, 2), row(1, 10)],
+        row(13, 21),
+    ),
     "a skipped input": ('Clip(a, "", b)', [[-9, 9], 4], [-9, 4]),
     "no axes": ("ReduceSum(a)", [[2, 3]], [5]),
     "no axes, no reduction": ("ReduceSum<noop_with_empty_axes=1>(a)", [[2, 3]], [2, 3]),
@@ -97,7 +142,9 @@ def test_shapes_are_bound_and_then_inferred():
 def test_values_that_decide_a_shape_get_engines_of_their_own():
     model = parse("""g (float[N] x, int64[1] n) => (float[] head, int64[] found) <int64[1] zero = {0}> {
         end = Add(n, n)  head = Slice(x, zero, end)  active = Relu(x)  found = NonZero(active) }""")
-    check_against_reference(model, *({"x": sign * floats(9000), "n": np.array([n])} for sign, n in [(1, 1), (1, 3), (-1, 3), (1, 1)]))
+    check_against_reference(
+        model, *({"x": sign * floats(9000), "n": np.array([n])} for sign, n in [(1, 1), (1, 3), (-1, 3), (1, 1)])
+    )
 
 
 def test_outputs_may_be_inputs_constants_or_each_other():
@@ -156,10 +203,14 @@ def test_batch_norm_after_a_convolution(outputs):
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
 def test_sequence_lengths_act_as_shorter_sequences(kind):
     width = 3 * {"RNN": 1, "GRU": 3, "LSTM": 4}[kind]
-    session = session_of(parse(f"""g (float[] x, float[] w, float[] r, int32[] lengths) => (float[] y, float[] h) {{
-        y, h = {kind}<direction="bidirectional", hidden_size=3>(x, w, r, "", lengths) }}"""))
-    whole = ReferenceEvaluator(parse(f"""g (float[] x, float[] w, float[] r) => (float[] y, float[] h) {{
-        y, h = {kind}<direction="bidirectional", hidden_size=3>(x, w, r) }}"""))
+    session = session_of(
+        parse(f"""g (float[] x, float[] w, float[] r, int32[] lengths) => (float[] y, float[] h) {{
+        y, h = {kind}<direction="bidirectional", hidden_size=3>(x, w, r, "", lengths) }}""")
+    )
+    whole = ReferenceEvaluator(
+        parse(f"""g (float[] x, float[] w, float[] r) => (float[] y, float[] h) {{
+        y, h = {kind}<direction="bidirectional", hidden_size=3>(x, w, r) }}""")
+    )
     x, weights = floats(5, 2, 4), {"w": floats(2, width, 4), "r": floats(2, width, 3)}
     y, h = session.run(None, {"x": x, "lengths": np.array([5, 3], "i4"), **weights})
     short_y, short_h = whole.run(None, {"x": x[:3, 1:], **weights})
@@ -179,7 +230,9 @@ def test_integer_products_are_exact_past_a_floats_range():
 @pytest.mark.parametrize("equation", ["ab,bc,cd->da", "aab,cb->ca", "...a,...a", "ab,cd->bd", "abc,abc->b"])
 def test_einsum(equation):
     terms = equation.split("->")[0].split(",")
-    feed = {name: floats(*[3] * len(term)) + index for index, (name, term) in enumerate(zip("xyz", terms, strict=False))}
+    feed = {
+        name: floats(*[3] * len(term)) + index for index, (name, term) in enumerate(zip("xyz", terms, strict=False))
+    }
     model = parse(f"""g ({", ".join(f"float[] {name}" for name in feed)}) => (float[] out) {{
         out = Einsum<equation="{equation}">({", ".join(feed)}) }}""")
     assert_allclose(session_of(model).run(None, feed)[0], np.einsum(equation, *feed.values()), atol=1e-4)
@@ -197,7 +250,9 @@ def test_one_refusal_lists_all_that_is_lacking():
     model = parse("""g (string[1] s, bool c, float[2,2] x) => (float[] y) {
         q = Cast<to=22>(x)  u = local.Mystery(x)
         y = If(c) <then_branch = t () => (float[] a) { a = Det(x) }, else_branch = e () => (float[] b) { b = Det(x) }> }""")
-    with pytest.raises(tremula.UnsupportedError, match="type int4; element type string; operator Det; operator local.Mystery$"):
+    with pytest.raises(
+        tremula.UnsupportedError, match="type int4; element type string; operator Det; operator local.Mystery$"
+    ):
         session_of(model)
 
 
@@ -209,7 +264,10 @@ def test_one_refusal_lists_all_that_is_lacking():
         ("y = Neg(x)  y = Abs(x)", 'defines "y" twice'),
         ("y = MatMul(x, x)", r'MatMul node "y".*float\[1, 1, 2\]'),
         ("y = Conv<dilations=[2]>(x, x)", 'Conv node "y"'),
-        ('y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a)', "too many levels"),
+        (
+            'y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a)',
+            "too many levels",
+        ),
     ],
 )
 def test_an_invalid_graph_is_named(nodes, cause):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import tremula
 from onnx_cases import array, feed_of, node_cases
+
+import tremula
 
 
 def agrees(got, expected, case):

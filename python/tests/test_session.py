@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import onnx.parser
 import pytest
+
 import tremula
 
 
@@ -17,7 +18,9 @@ def model(text):
     return onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text).SerializeToString()
 
 
-PAIR = model("g (float[N, M] a, float[1] b) => (float[N, M] sum, float[N, M] product) { sum = Add(a, b) product = Mul(a, b) }")
+PAIR = model(
+    "g (float[N, M] a, float[1] b) => (float[N, M] sum, float[N, M] product) { sum = Add(a, b) product = Mul(a, b) }"
+)
 TWO = np.float32([2])
 
 
@@ -127,8 +130,8 @@ def test_mistakes_are_named(tmp_path):
         (lambda: tremula.InferenceSession(PAIR[:40]), "model"),
         (lambda: tremula.InferenceSession(PAIR, device="Gpu"), "Gpu"),
         (lambda: session.run(None, {"a": a}), "b"),
-        (lambda: session.run(None, {"a": a, "b": TWO, "c": a}), "no input \"c\""),
-        (lambda: session.run(["total"], {"a": a, "b": TWO}), "no output \"total\""),
+        (lambda: session.run(None, {"a": a, "b": TWO, "c": a}), 'no input "c"'),
+        (lambda: session.run(["total"], {"a": a, "b": TWO}), 'no output "total"'),
         (lambda: session.run(None, {"a": a.astype(float), "b": TWO}), "double"),
         (lambda: session.run(None, {"a": a[0], "b": TWO}), r"\[1\]"),
         (lambda: session.run(None, {"a": np.array([["text"]]), "b": TWO}), "dtype"),

@@ -14,7 +14,24 @@ from ._profile import Plan, Profile, Step
 from ._tensor import Tensor, concat
 
 __all__ = [
-    "Device", "Engine", "Error", "FileError", "Graph", "InferenceSession", "InvalidArgumentError", "JitFunction",
-    "NodeArg", "OutOfMemoryError", "Plan", "Profile", "Program", "Step", "Tensor", "UnsupportedError", "__version__",
-    "concat", "jit", "nn",
+    "Device",
+    "Engine",
+    "Error",
+    "FileError",
+    "Graph",
+    "InferenceSession",
+    "InvalidArgumentError",
+    "JitFunction",
+    "NodeArg",
+    "OutOfMemoryError",
+    "Plan",
+    "Profile",
+    "Program",
+    "Step",
+    "Tensor",
+    "UnsupportedError",
+    "__version__",
+    "concat",
+    "jit",
+    "nn",
 ]

@@ -32,6 +32,5 @@ def axes_of(axes: Ints | None, rank: int) -> tuple[int, ...]:
 def option_texts(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Keyword arguments as option keys and values."""
     return [
-        (key, json.dumps(value) if isinstance(value, bool | dict) else str(value))
-        for key, value in options.items()
+        (key, json.dumps(value) if isinstance(value, bool | dict) else str(value)) for key, value in options.items()
     ]

@@ -52,7 +52,9 @@ def _reduce(op: str, a: Tensor, axis: Ints | None = None, *, keepdims: bool = Fa
     return result.reshape(1 if dim in axes else size for dim, size in enumerate(a.shape)) if keepdims else result
 
 
-def _total(op: str, a: Tensor, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Tensor:
+def _total(
+    op: str, a: Tensor, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     return _reduce(op, a.astype(_total_dtype(a, dtype), copy=False), axis, keepdims=keepdims)
 
 
@@ -83,7 +85,9 @@ def _mean(a: Tensor, axis: Ints | None = None, dtype: DTypeLike | None = None, *
 
 
 @_implements(np.var)
-def _var(a: Tensor, axis: Ints | None = None, dtype: DTypeLike | None = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def _var(
+    a: Tensor, axis: Ints | None = None, dtype: DTypeLike | None = None, *, ddof: float = 0, keepdims: bool = False
+) -> Any:
     wide, result = _averaging(a, dtype)
     squares = _reduce("SquareAdd", wide - _mean(wide, axis, keepdims=True), axis, keepdims=keepdims)
     return (squares / max(_count(a, axis) - ddof, 0)).astype(result, copy=False)

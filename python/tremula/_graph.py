@@ -136,7 +136,7 @@ class Graph:
 
     def plan(self, **options: Any) -> Profile:
         """The plans, memory and cycles that compiling gives, even if the graph does not fit."""
-        return Profile(self._compile(options).profile())
+        return Profile(self._compile({**options, "debug.allowOutOfMemory": True}).profile())
 
     def _compile(self, options: dict[str, Any]) -> _native.Executable:
         return _native.Executable(self.device, self._programs, option_texts(options))

@@ -88,13 +88,19 @@ class JitFunction(_native.Dispatcher):
         graph, traced = Graph(self._device), list(arguments)
         for place, (value, flip) in enumerate(zip(arguments, transposed, strict=True)):
             if isinstance(value, np.ndarray):
-                tensor = graph.input(f"argument {place}", value.shape[:: -1 if flip else 1], value.dtype.newbyteorder("="))
+                tensor = graph.input(
+                    f"argument {place}", value.shape[:: -1 if flip else 1], value.dtype.newbyteorder("=")
+                )
                 traced[place] = tensor.T if flip else tensor
         leaves: list[Any] = []
         structure = _flatten(self._call(traced), leaves)
         # An array that does not depend on the arguments is still a new one at each call.
         leaves = [graph.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
-        changed = [place for place, value in enumerate(traced) if isinstance(value, Tensor) and graph._builder.writes(value._view)]
+        changed = [
+            place
+            for place, value in enumerate(traced)
+            if isinstance(value, Tensor) and graph._builder.writes(value._view)
+        ]
         computed = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
         for number, tensor in enumerate([leaves[place] for place in computed] + [traced[place] for place in changed]):
             graph.output(f"result {number}", tensor)

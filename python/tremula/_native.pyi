@@ -1,26 +1,39 @@
 import builtins
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self, disjoint_base
 
 __all__ = [
-    "Builder", "Device", "Dispatcher", "Engine", "Executable", "InferenceSession", "NodeArg", "Port", "Profile", "View",
-    "__version__", "as_array",
+    "Builder",
+    "Device",
+    "Dispatcher",
+    "Engine",
+    "Executable",
+    "InferenceSession",
+    "NodeArg",
+    "Port",
+    "Profile",
+    "View",
+    "__version__",
+    "as_array",
 ]
 __version__: str
 
-_Dtype = np.dtype[Any]
-_Ints = Sequence[int]
-_Options = Sequence[tuple[str, str]]
+_Dtype: TypeAlias = np.dtype[Any]
+_Ints: TypeAlias = Sequence[int]
+_Options: TypeAlias = Sequence[tuple[str, str]]
 
 def as_array(object: Any) -> NDArray[Any]: ...
+
 @final
 class Device:
-    def __new__(cls, name: str = "Cpu", *, threads: int | None = None, tiles_per_ipu: int | None = None, ipus: int | None = None) -> Self: ...
+    def __new__(
+        cls, name: str = "Cpu", *, threads: int | None = None, tiles_per_ipu: int | None = None, ipus: int | None = None
+    ) -> Self: ...
     @staticmethod
     def list() -> builtins.list[str]: ...
     @property
@@ -42,10 +55,19 @@ class NodeArg:
 
 @disjoint_base
 class InferenceSession:
-    def __new__(cls, model: str | os.PathLike[str] | bytes, device: str | Device = ..., threads: int | None = None, *, providers: object = None) -> Self: ...
+    def __new__(
+        cls,
+        model: str | os.PathLike[str] | bytes,
+        device: str | Device = ...,
+        threads: int | None = None,
+        *,
+        providers: object = None,
+    ) -> Self: ...
     def get_inputs(self) -> list[NodeArg]: ...
     def get_outputs(self) -> list[NodeArg]: ...
-    def run(self, output_names: Iterable[str] | None, input_feed: dict[str, Any], run_options: None = None) -> list[NDArray[Any]]: ...
+    def run(
+        self, output_names: Iterable[str] | None, input_feed: dict[str, Any], run_options: None = None
+    ) -> list[NDArray[Any]]: ...
 
 @final
 class View:
@@ -93,9 +115,18 @@ class Builder:
     def random(self, distribution: str, first: float, second: float, output: View) -> None: ...
     def set_seed(self, words: View) -> None: ...
     def matmul(self, a: View, b: View, dtype: _Dtype, options: _Options) -> View: ...
-    def convolve(self, direction: str, operands: tuple[View, View], geometry: tuple[_Ints, _Ints, _Ints, _Ints, Sequence[_Ints]], dtype: _Dtype, options: _Options) -> View: ...
+    def convolve(
+        self,
+        direction: str,
+        operands: tuple[View, View],
+        geometry: tuple[_Ints, _Ints, _Ints, _Ints, Sequence[_Ints]],
+        dtype: _Dtype,
+        options: _Options,
+    ) -> View: ...
     def softmax(self, input: View, dim: int, logarithm: bool) -> View: ...
-    def normalise(self, kind: str, input: View, extent: int, affine: tuple[View | None, View | None], epsilon: float) -> View: ...
+    def normalise(
+        self, kind: str, input: View, extent: int, affine: tuple[View | None, View | None], epsilon: float
+    ) -> View: ...
     def pool(self, input: View, average: bool, dims: Sequence[tuple[int, int, _Ints]]) -> View: ...
     def attention(self, operands: Sequence[View], mask: View | None, scale: float | None) -> View: ...
 

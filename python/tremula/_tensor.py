@@ -61,12 +61,12 @@ class Tensor(NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     @property
-    def T(self) -> Tensor:  # noqa: N802
+    def T(self) -> Tensor:
         """A view with the dimensions in the opposite order."""
         return self.transpose()
 
     @property
-    def mT(self) -> Tensor:  # noqa: N802
+    def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.swapaxes(-1, -2)
 

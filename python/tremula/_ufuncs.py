@@ -92,7 +92,11 @@ def _compute(graph: Graph, name: str, operands: list[Any], dtype: np.dtype[Any])
         return nn.matmul(*(graph._tensor(operand, dtype) for operand in operands))
     if name == "power" and type(operands[1]) in (int, float) and operands[1] in (2, 3, 4):
         square = graph._apply("Square", dtype, operands[0])
-        return square if operands[1] == 2 else graph._apply("Mul", dtype, square, operands[0] if operands[1] == 3 else square)
+        return (
+            square
+            if operands[1] == 2
+            else graph._apply("Mul", dtype, square, operands[0] if operands[1] == 3 else square)
+        )
     if name in _COMPOSED:
         working = dtype if is_exact or dtype.itemsize >= 4 else np.dtype(np.float32)
         widened = (graph._tensor(operand, dtype).astype(working, copy=False) for operand in operands)

@@ -18,8 +18,23 @@ from ._errors import InvalidArgumentError
 from ._tensor import Tensor, graph_of
 
 __all__ = [
-    "attention", "average_pool", "conv", "conv_input_gradient", "conv_weight_gradient", "erf", "gelu", "group_norm",
-    "layer_norm", "log_softmax", "matmul", "max_pool", "relu", "rms_norm", "sigmoid", "softmax", "top_k",
+    "attention",
+    "average_pool",
+    "conv",
+    "conv_input_gradient",
+    "conv_weight_gradient",
+    "erf",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "log_softmax",
+    "matmul",
+    "max_pool",
+    "relu",
+    "rms_norm",
+    "sigmoid",
+    "softmax",
+    "top_k",
 ]
 
 Operand = Tensor | ArrayLike
@@ -47,15 +62,32 @@ def matmul(a: Operand, b: Operand, *, dtype: DTypeLike | None = None, **options:
 
 
 def _convolve(
-    direction: str, operands: list[Tensor], x_shape: Ints, w_shape: Ints, *, stride: Ints = 1, padding: Padding = 0,
-    dilation: Ints = 1, groups: int = 1, dtype: DTypeLike | None = None, **options: Any,
+    direction: str,
+    operands: list[Tensor],
+    x_shape: Ints,
+    w_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    dtype: DTypeLike | None = None,
+    **options: Any,
 ) -> Tensor:
     (a, b), x_shape, w_shape = operands, ints(x_shape), ints(w_shape)
     rank = len(x_shape) - 2
     if rank < 0 or len(w_shape) != len(x_shape) or x_shape[1] != groups * w_shape[1] or w_shape[0] % groups:
-        raise InvalidArgumentError(f"weights of shape {w_shape} in {groups} groups do not fit an input of shape {x_shape}")
+        raise InvalidArgumentError(
+            f"weights of shape {w_shape} in {groups} groups do not fit an input of shape {x_shape}"
+        )
     result = a.dtype if dtype is None else np.dtype(dtype)
-    geometry = (x_shape, (groups, w_shape[0] // groups, *w_shape[1:]), ints(stride, rank), ints(dilation, rank), _pairs(padding, rank))
+    geometry = (
+        x_shape,
+        (groups, w_shape[0] // groups, *w_shape[1:]),
+        ints(stride, rank),
+        ints(dilation, rank),
+        _pairs(padding, rank),
+    )
     view = a._builder.convolve(direction, (a._view, b._view), geometry, result, option_texts(options))
     return Tensor(a.graph, view, result)
 
@@ -112,11 +144,15 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return x._like(x._builder.softmax(x._view, axis_of(axis, x.ndim), True))
 
 
-def _normalise(kind: str, x: Tensor, extent: int, scale: Operand | None, bias: Operand | None, epsilon: float) -> Tensor:
+def _normalise(
+    kind: str, x: Tensor, extent: int, scale: Operand | None, bias: Operand | None, epsilon: float
+) -> Tensor:
     return x._like(x._builder.normalise(kind, x._view, extent, (_optional(x, scale), _optional(x, bias)), epsilon))
 
 
-def layer_norm(x: Tensor, scale: Operand | None = None, bias: Operand | None = None, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
+def layer_norm(
+    x: Tensor, scale: Operand | None = None, bias: Operand | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> Tensor:
     """Brings the dimensions from `axis` on to mean 0 and variance 1, then scales and shifts."""
     return _normalise("layer", x, axis_of(axis, x.ndim), scale, bias, epsilon)
 
@@ -126,7 +162,9 @@ def rms_norm(x: Tensor, scale: Operand | None = None, *, axis: int = -1, epsilon
     return _normalise("rms", x, axis_of(axis, x.ndim), scale, None, epsilon)
 
 
-def group_norm(x: Tensor, groups: int, scale: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5) -> Tensor:
+def group_norm(
+    x: Tensor, groups: int, scale: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
+) -> Tensor:
     """Normalises each of `groups` runs of channels in each sample of `[batch, channels, field...]`."""
     return _normalise("group", x, groups, scale, bias, epsilon)
 
@@ -147,7 +185,9 @@ def average_pool(x: Tensor, kernel: Ints, stride: Ints | None = None, padding: P
     return _pool(True, x, kernel, stride, padding)
 
 
-def attention(query: Operand, key: Operand, value: Operand, mask: Operand | None = None, scale: float | None = None) -> Tensor:
+def attention(
+    query: Operand, key: Operand, value: Operand, mask: Operand | None = None, scale: float | None = None
+) -> Tensor:
     """`softmax(scale * query @ key.mT + mask) @ value`. A bool mask is true for the keys that may be seen."""
     q, k, v = _tensors(query, key, value)
     return q._like(q._builder.attention((q._view, k._view, v._view), _optional(q, mask), scale))

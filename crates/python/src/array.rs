@@ -33,6 +33,12 @@ pub fn as_array<'py>(object: &Bound<'py, PyAny>) -> Result<Array<'py>> {
     Ok(array.cast_into().map_err(PyErr::from)?)
 }
 
+/// Whether `object` is an array and not of a subclass, which may give operators another meaning.
+pub fn is_exact_array(object: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: the GIL is held, and the type is only compared.
+    object.get_type_ptr() == unsafe { npyffi::get_type_object(object.py(), NpyTypes::PyArray_Type) }
+}
+
 /// An array that is row-major, aligned, in native byte order, and with bools of 0 or 1.
 pub struct Input<'py> {
     array: Array<'py>,

@@ -72,6 +72,7 @@ impl Device {
 /// An argument that is a device or the name of one.
 #[derive(FromPyObject)]
 pub enum DeviceOrName {
+    #[pyo3(annotation = "str")]
     Name(String),
     Device(Device),
 }

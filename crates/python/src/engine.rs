@@ -12,7 +12,7 @@ use tremula_onnx::DataType;
 use crate::array::{Array, Input, Output, Shape};
 use crate::builder::Builder;
 use crate::device::Device;
-use crate::error::{Result, invalid, is_interrupted};
+use crate::error::{Result, invalid, is_interrupted, released};
 use crate::options::{self, Keywords};
 use crate::profile::Profile;
 
@@ -69,7 +69,7 @@ impl Executable {
             .map(|builder| builder.program.clone())
             .collect();
         let options = options::parse::<EngineOptions>(&options)?.interrupt(is_interrupted);
-        Ok(Self(py.detach(|| {
+        Ok(Self(released(py, || {
             tremula::Executable::compile(&device.0, &graph, &programs, &options)
         })?))
     }
@@ -94,14 +94,14 @@ impl Engine {
 impl Engine {
     #[new]
     fn new(py: Python<'_>, executable: &Executable) -> Result<Self> {
-        Ok(Self(Mutex::new(
-            py.detach(|| tremula::Engine::load(&executable.0))?,
-        )))
+        Ok(Self(Mutex::new(released(py, || {
+            tremula::Engine::load(&executable.0)
+        })?)))
     }
 
     fn run(&self, py: Python<'_>, program: usize) -> Result<()> {
         let engine = &mut *self.lock(py);
-        Ok(py.detach(|| engine.run(program))?)
+        released(py, || engine.run(program))
     }
 
     fn run_with<'py>(
@@ -122,13 +122,15 @@ impl Engine {
     fn write(&self, py: Python<'_>, port: &Port, values: &Bound<'_, PyAny>) -> Result<()> {
         let input = port.accept(values)?;
         let (engine, bytes) = (&mut *self.lock(py), input.bytes());
-        Ok(py.detach(|| engine.write_bytes(port.id, bytes))?)
+        released(py, || engine.write_bytes(port.id, bytes))
     }
 
     fn read<'py>(&self, py: Python<'py>, port: &Port) -> Result<Array<'py>> {
         let mut output = Output::new(py, port.data_type, &port.shape)?;
         let (engine, bytes) = (&mut *self.lock(py), output.bytes());
-        py.detach(|| engine.read_to(tremula::Output::uninit(port.id, bytes)))?;
+        released(py, || {
+            engine.read_to(tremula::Output::uninit(port.id, bytes))
+        })?;
         Ok(output.finish())
     }
 
@@ -161,7 +163,7 @@ pub fn run_on_arrays<'a, 'py: 'a>(
             .zip(&mut outputs)
             .map(|(port, output)| tremula::Output::uninit(port.id, output.bytes()));
         let mut wanted: SmallVec<[_; 4]> = wanted.collect();
-        py.detach(|| engine.run_with(0, &given, &mut wanted))?;
+        released(py, || engine.run_with(0, &given, &mut wanted))?;
     }
     Ok(outputs.into_iter().map(Output::finish).collect())
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use tremula::ErrorKind;
 
@@ -20,6 +21,19 @@ thread_local! {
 pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;
+
+impl Failure {
+    /// Says which input could not be read as an array of its type.
+    pub fn of_input(self, name: &Bound<'_, PyAny>) -> Self {
+        match self.0.is_instance_of::<PyException>(name.py()) {
+            true => invalid(format_args!(
+                "input \"{name}\": {}",
+                self.0.value(name.py())
+            )),
+            false => self,
+        }
+    }
+}
 
 impl From<tremula::Error> for Failure {
     fn from(error: tremula::Error) -> Self {
@@ -56,6 +70,15 @@ impl From<Failure> for PyErr {
 
 pub fn invalid(message: impl std::fmt::Display) -> Failure {
     tremula::Error::invalid(message).into()
+}
+
+/// Does `work` with the GIL released. A panic, which PyO3 would raise past `except Exception`,
+/// comes back as an ordinary error.
+pub fn released<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> tremula::Result<T> + Send,
+) -> Result<T> {
+    Ok(py.detach(|| tremula::ir::catch_panic(work))?)
 }
 
 /// Runs Python's signal handlers, and says whether one raised an exception.

@@ -1,6 +1,6 @@
 //! The call path of `jit`: finds the engine for a call's signature, and asks Python to trace a new one.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
@@ -9,9 +9,10 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 use tremula_onnx::DataType;
 
-use crate::array::{Input, Shape};
+use crate::array::{Input, Shape, is_exact_array};
 use crate::engine::{Executable, Port, run_on_arrays};
-use crate::error::Result;
+use crate::error::{Result, released};
+use crate::lock;
 
 /// The most signatures that one function keeps compiled.
 const MAX_SIGNATURES: usize = 64;
@@ -82,7 +83,7 @@ impl<'py> Argument<'py> {
 
 /// Whether an argument needs no taking apart.
 fn is_plain(object: Borrowed<'_, '_, PyAny>) -> bool {
-    object.is_instance_of::<PyUntypedArray>()
+    is_exact_array(&object)
         || object.is_exact_instance_of::<PyFloat>()
         || object.is_exact_instance_of::<PyInt>()
         || object.is_exact_instance_of::<PyBool>()
@@ -106,10 +107,6 @@ struct Compiled {
 pub struct Dispatcher {
     /// Newest first. A call searches a snapshot, since comparing arguments may run Python code.
     compiled: Mutex<Arc<[Arc<Compiled>]>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[pymethods]
@@ -149,7 +146,7 @@ impl Dispatcher {
         let idle = lock(&compiled.idle_engines).pop();
         let executable = &compiled.executable.get().0;
         let mut engine =
-            idle.map_or_else(|| py.detach(|| tremula::Engine::load(executable)), Ok)?;
+            idle.map_or_else(|| released(py, || tremula::Engine::load(executable)), Ok)?;
         let outputs = run_on_arrays(
             py,
             &mut engine,

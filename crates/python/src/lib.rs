@@ -14,6 +14,13 @@ mod profile;
 mod session;
 mod view;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// What the locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 // The pool of results relies on the GIL.
 #[pyo3::pymodule(gil_used = true)]
 mod _native {

@@ -5,17 +5,23 @@ use pyo3::prelude::*;
 #[pyclass(frozen, module = "tremula._native")]
 pub struct Profile(pub tremula::Profile);
 
+/// The `tremula.Profile` that users see.
+pub fn for_users(py: Python<'_>, profile: tremula::Profile) -> PyResult<Bound<'_, PyAny>> {
+    py.import("tremula._profile")?
+        .call_method1("Profile", (Profile(profile),))
+}
+
 /// The fields of Python's `Step`.
 type Step<'a> = (&'a str, &'a str, u64, f64, u64, u64, u64);
 
 #[pymethods]
 impl Profile {
     fn summary(&self) -> String {
-        format!("{:#?}", self.0)
+        self.0.to_string()
     }
 
     fn html(&self) -> String {
-        String::new()
+        self.0.html()
     }
 
     fn fits(&self) -> bool {

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::types::{PyDict, PyList, PyMapping, PyString};
 use smallvec::SmallVec;
-use tremula_onnx::{Dim, Model, Session, SessionOptions, ValueInfo};
+use tremula_onnx::{ArrayView, Dim, Model, Session, ValueInfo};
 
 use crate::array::{Input, Output};
 use crate::device::DeviceOrName;
-use crate::error::{Result, is_interrupted};
+use crate::error::{Result, invalid, is_interrupted, released};
+use crate::{options, profile};
 
 /// An input or output of a model.
 #[pyclass(frozen, module = "tremula")]
@@ -52,59 +53,139 @@ impl NodeArg {
     }
 }
 
+fn described(infos: &[ValueInfo]) -> Vec<NodeArg> {
+    infos.iter().cloned().map(NodeArg).collect()
+}
+
 #[derive(FromPyObject)]
 enum ModelOrPath {
+    #[pyo3(annotation = "bytes")]
     Bytes(PyBackedBytes),
+    #[pyo3(annotation = "path")]
     Path(PathBuf),
 }
 
-/// Runs an ONNX model, given as a path or as bytes. `providers` is accepted and ignored.
+type Views<'a> = SmallVec<[Option<ArrayView<'a>>; 4]>;
+
+/// A run's arrays, each with its place among the model's inputs.
+#[derive(Default)]
+struct Feed<'py>(SmallVec<[(usize, Input<'py>); 4]>);
+
+impl<'py> Feed<'py> {
+    fn new(model: &Model, named: &Bound<'py, PyAny>) -> Result<Self> {
+        let mut feed = Self::default();
+        let mut add = |name: Bound<'py, PyAny>, values: Bound<'py, PyAny>| -> Result<()> {
+            let index = model.input_index(text(&name)?)?;
+            let mut declared = model.inputs().iter().chain(model.optional_inputs());
+            let input = match declared.nth(index).and_then(|info| info.data_type) {
+                Some(data_type) => Input::expecting(&values, data_type),
+                None => Input::new(&values),
+            };
+            feed.0
+                .push((index, input.map_err(|failure| failure.of_input(&name))?));
+            Ok(())
+        };
+        if let Ok(named) = named.cast::<PyDict>() {
+            named
+                .iter()
+                .try_for_each(|(name, values)| add(name, values))?;
+        } else if let Ok(named) = named.cast::<PyMapping>() {
+            named
+                .keys()?
+                .iter()
+                .try_for_each(|name| add(name.clone(), named.get_item(name)?))?;
+        } else {
+            return Err(invalid(
+                "the inputs must be a dictionary from names to arrays",
+            ));
+        }
+        Ok(feed)
+    }
+
+    fn views(&self) -> Views<'_> {
+        let mut views = Views::new();
+        for (index, input) in &self.0 {
+            views.resize(views.len().max(index + 1), None);
+            views[*index] = Some(input.view());
+        }
+        views
+    }
+}
+
+/// Runs an ONNX model, given as a path or as bytes.
 ///
 /// It compiles at the first run with each set of shapes, and many threads may use it at once.
-#[pyclass(frozen, subclass, module = "tremula")]
-pub struct InferenceSession(Session);
+/// `providers` is accepted and ignored; other keywords are options.
+#[pyclass(frozen, subclass, weakref, module = "tremula")]
+pub struct InferenceSession {
+    /// It compiles what does not fit the device too, so that `plan` can say by how much.
+    session: Session,
+    must_fit: bool,
+}
+
+impl InferenceSession {
+    fn bind<'a>(
+        &'a self,
+        py: Python<'_>,
+        views: &'a [Option<ArrayView<'a>>],
+    ) -> Result<tremula_onnx::Bound<'a>> {
+        let load = || {
+            if self.must_fit {
+                self.session.compile(views)?.check_fit()?;
+            }
+            self.session.bind(views)
+        };
+        self.session
+            .cached(views)
+            .map_or_else(|| released(py, load), Ok)
+    }
+}
 
 #[pymethods]
 impl InferenceSession {
     #[new]
-    #[pyo3(signature = (model, device = DeviceOrName::Name("Cpu".into()), threads = None, *, providers = None))]
+    #[pyo3(signature = (model, device = DeviceOrName::Name("Cpu".into()), threads = None, *, providers = None, **options))]
     fn new(
         py: Python<'_>,
         model: ModelOrPath,
         device: DeviceOrName,
         threads: Option<usize>,
         providers: Option<&Bound<'_, PyAny>>,
+        options: Option<&Bound<'_, PyDict>>,
     ) -> Result<Self> {
-        let (device, _) = (device.open(threads)?, providers);
-        let model = py.detach(|| match &model {
+        let (device, mut options, _) = (
+            device.open(threads)?,
+            options::for_session(options)?,
+            providers,
+        );
+        let model = released(py, || match &model {
             ModelOrPath::Bytes(bytes) => Model::from_bytes(bytes),
             ModelOrPath::Path(path) => Model::open(path),
         })?;
-        let mut options = SessionOptions::default();
-        options.engine = options.engine.interrupt(is_interrupted);
-        Ok(Self(Session::with_options(model, &device, options)))
+        let must_fit = device.chip().is_some() && !options.engine.allow_out_of_memory;
+        options.engine = options
+            .engine
+            .allow_out_of_memory(true)
+            .interrupt(is_interrupted);
+        Ok(Self {
+            session: Session::with_options(model, &device, options),
+            must_fit,
+        })
     }
 
     /// The inputs that a run needs.
     fn get_inputs(&self) -> Vec<NodeArg> {
-        self.0
-            .model()
-            .inputs()
-            .iter()
-            .cloned()
-            .map(NodeArg)
-            .collect()
+        described(self.session.model().inputs())
+    }
+
+    /// The inputs that have a default in the model.
+    fn get_overridable_initializers(&self) -> Vec<NodeArg> {
+        described(self.session.model().optional_inputs())
     }
 
     /// The outputs, in the order that a run returns them by default.
     fn get_outputs(&self) -> Vec<NodeArg> {
-        self.0
-            .model()
-            .outputs()
-            .iter()
-            .cloned()
-            .map(NodeArg)
-            .collect()
+        described(self.session.model().outputs())
     }
 
     /// The named outputs, or all of them for `None`, as new arrays. `run_options` is ignored.
@@ -112,49 +193,23 @@ impl InferenceSession {
     fn run<'py>(
         &self,
         output_names: Option<&Bound<'py, PyAny>>,
-        input_feed: &Bound<'py, PyDict>,
+        input_feed: &Bound<'py, PyAny>,
         run_options: Option<&Bound<'py, PyAny>>,
     ) -> Result<Bound<'py, PyList>> {
-        let (py, model, _) = (input_feed.py(), self.0.model(), run_options);
+        let (py, model, _) = (input_feed.py(), self.session.model(), run_options);
         let mut wanted = SmallVec::<[usize; 4]>::new();
-        for name in output_names
-            .map(PyAnyMethods::try_iter)
-            .transpose()?
-            .into_iter()
-            .flatten()
-        {
-            wanted.push(model.output_index(text(&name?)?)?);
+        if let Some(names) = output_names {
+            if names.is_instance_of::<PyString>() {
+                return Err(invalid("the output names must be a list, or None for all"));
+            }
+            for name in names.try_iter()? {
+                wanted.push(model.output_index(text(&name?)?)?);
+            }
         }
-        let mut inputs = SmallVec::<[(usize, Input); 4]>::new();
-        for (name, values) in input_feed {
-            let index = model.input_index(text(&name)?)?;
-            let declared = model
-                .inputs()
-                .iter()
-                .chain(model.optional_inputs())
-                .nth(index)
-                .and_then(|info| info.data_type);
-            inputs.push((
-                index,
-                declared.map_or_else(|| Input::new(&values), |ty| Input::expecting(&values, ty))?,
-            ));
-        }
-        let mut views = SmallVec::<[_; 4]>::new();
-        for (index, input) in &inputs {
-            views.resize(views.len().max(index + 1), None);
-            views[*index] = Some(input.view());
-        }
-
-        let mut bound = self
-            .0
-            .cached(&views)
-            .map_or_else(|| py.detach(|| self.0.bind(&views)), Ok)?;
+        let feed = Feed::new(model, input_feed)?;
+        let views = feed.views();
         let mut outputs = SmallVec::<[Output; 4]>::new();
-        for output in bound.outputs() {
-            outputs.push(Output::new(py, output.data_type, &output.shape)?);
-        }
-        let buffers: SmallVec<[_; 4]> = outputs.iter_mut().map(Output::bytes).collect();
-        py.detach(|| bound.run_into_uninit(buffers))?;
+        run_into(py, &mut self.bind(py, &views)?, &mut outputs)?;
 
         let arrays = outputs.into_iter().map(Output::finish);
         if wanted.is_empty() {
@@ -169,6 +224,56 @@ impl InferenceSession {
         }
         Ok(results)
     }
+
+    /// The plans, memory and cycles for inputs like these, even if the model does not fit.
+    fn plan<'py>(&self, input_feed: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let (py, feed) = (
+            input_feed.py(),
+            Feed::new(self.session.model(), input_feed)?,
+        );
+        let views = feed.views();
+        let profile = released(py, || Ok(self.session.compile(&views)?.profile()))?;
+        Ok(profile::for_users(py, profile)?)
+    }
+
+    /// Runs once to warm up, and then `runs` times with each step timed.
+    #[pyo3(signature = (input_feed, runs = 1))]
+    fn profile<'py>(
+        &self,
+        input_feed: &Bound<'py, PyAny>,
+        runs: usize,
+    ) -> Result<Bound<'py, PyAny>> {
+        let (py, feed) = (
+            input_feed.py(),
+            Feed::new(self.session.model(), input_feed)?,
+        );
+        let views = feed.views();
+        let mut bound = self.bind(py, &views)?;
+        // An engine adds up all the runs that it has timed, so this takes one of its own.
+        let fresh = released(py, || tremula::Engine::load(bound.engine().executable()))?;
+        let usual = std::mem::replace(bound.engine(), fresh);
+        let outcome = (0..=runs).try_for_each(|run| {
+            bound.engine().set_profiling(run > 0);
+            py.check_signals()?;
+            run_into(py, &mut bound, &mut SmallVec::new())
+        });
+        let profile = std::mem::replace(bound.engine(), usual).profile();
+        outcome?;
+        Ok(profile::for_users(py, profile)?)
+    }
+}
+
+/// Runs into a new array for each of the model's outputs.
+fn run_into<'py>(
+    py: Python<'py>,
+    bound: &mut tremula_onnx::Bound,
+    outputs: &mut SmallVec<[Output<'py>; 4]>,
+) -> Result<()> {
+    for output in bound.outputs() {
+        outputs.push(Output::new(py, output.data_type, &output.shape)?);
+    }
+    let buffers: SmallVec<[_; 4]> = outputs.iter_mut().map(Output::bytes).collect();
+    released(py, || bound.run_into_uninit(buffers))
 }
 
 fn text<'a>(name: &'a Bound<'_, PyAny>) -> PyResult<&'a str> {
