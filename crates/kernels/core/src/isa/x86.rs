@@ -8,7 +8,7 @@ use fearless_simd::{
 };
 
 use super::{Isa, MAX_LANES, Vector};
-use crate::Level;
+use crate::{Level, unroll};
 
 #[inline(always)]
 pub fn prefetch(address: *const i8) {
@@ -165,5 +165,35 @@ impl Isa for Avx512 {
         }
         // SAFETY: the token proves the instruction set.
         unsafe { settle(value.into()) }.simd_into(self)
+    }
+
+    /// Its shuffles need no registers for indices, and half of them stay within 128 bits.
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe {
+            // Each 4x4 square is transposed where it lies, and then the squares change places.
+            let mut squares = [_mm512_setzero_ps(); 16];
+            unroll!(quarter < 4 => {
+                let at = 4 * quarter;
+                let (a, b) = (rows[at].into(), rows[at + 1].into());
+                let (c, d) = (rows[at + 2].into(), rows[at + 3].into());
+                let (low, high) = (_mm512_unpacklo_ps(a, c), _mm512_unpackhi_ps(a, c));
+                let (odd_low, odd_high) = (_mm512_unpacklo_ps(b, d), _mm512_unpackhi_ps(b, d));
+                squares[at] = _mm512_unpacklo_ps(low, odd_low);
+                squares[at + 1] = _mm512_unpackhi_ps(low, odd_low);
+                squares[at + 2] = _mm512_unpacklo_ps(high, odd_high);
+                squares[at + 3] = _mm512_unpackhi_ps(high, odd_high);
+            });
+            unroll!(at < 4 => {
+                let (a, b, c, d) = (squares[at], squares[at + 4], squares[at + 8], squares[at + 12]);
+                let even = [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0x88>(c, d)];
+                let odd = [_mm512_shuffle_f32x4::<0xdd>(a, b), _mm512_shuffle_f32x4::<0xdd>(c, d)];
+                rows[at] = _mm512_shuffle_f32x4::<0x88>(even[0], even[1]).simd_into(self);
+                rows[at + 4] = _mm512_shuffle_f32x4::<0x88>(odd[0], odd[1]).simd_into(self);
+                rows[at + 8] = _mm512_shuffle_f32x4::<0xdd>(even[0], even[1]).simd_into(self);
+                rows[at + 12] = _mm512_shuffle_f32x4::<0xdd>(odd[0], odd[1]).simd_into(self);
+            });
+        }
     }
 }
