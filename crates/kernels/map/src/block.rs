@@ -11,7 +11,7 @@ use crate::{
     lane::{Group, Port, Program},
     lower::lower,
     table::Table,
-    x86::{Code, Style},
+    x86::Code,
 };
 
 pub(crate) const CACHE_LINE: usize = 64;
@@ -76,6 +76,31 @@ impl Workload {
     };
 }
 
+/// The elements that plans count as one pass.
+pub(crate) fn pass_lanes(machine: &Machine) -> usize {
+    machine.level.lanes().max(8)
+}
+
+/// A formula, and the program that code would be generated from.
+pub(crate) struct Lowered<'a> {
+    formula: &'a Formula,
+    inputs: Vec<Along>,
+    pub program: Program,
+    constants: Vec<Group>,
+}
+
+impl<'a> Lowered<'a> {
+    pub fn new(formula: &'a Formula, inputs: Vec<Along>, machine: &Machine) -> Self {
+        let (program, constants) = lower(formula, &inputs, machine.level == Level::Avx512);
+        Self {
+            formula,
+            inputs,
+            program,
+            constants,
+        }
+    }
+}
+
 /// A compiled formula, to be applied to blocks of any size. It is cheap to clone.
 #[derive(Clone)]
 pub struct BlockKernel {
@@ -97,12 +122,16 @@ enum Method {
 impl BlockKernel {
     /// Compiles a formula whose inputs lie as `inputs` says. The results' rows are contiguous.
     pub fn new(formula: &Formula, inputs: &[Along], machine: &Machine) -> Self {
-        Self::for_workload(lower(formula, inputs), Workload::UNKNOWN, machine)
+        Self::for_workload(
+            Lowered::new(formula, inputs.to_vec(), machine),
+            Workload::UNKNOWN,
+            machine,
+        )
     }
 
     /// As [`new`](Self::new), but never generating code.
     pub fn interpreted(formula: &Formula, inputs: &[Along], machine: &Machine) -> Self {
-        let (program, constants) = lower(formula, inputs);
+        let (program, constants) = lower(formula, inputs, false);
         let method = Method::Interpreted(Arc::new(Interpreter::new(program, machine.level)));
         Self {
             method,
@@ -110,28 +139,27 @@ impl BlockKernel {
         }
     }
 
-    pub(crate) fn for_workload(
-        (program, constants): (Program, Vec<Group>),
-        workload: Workload,
-        machine: &Machine,
-    ) -> Self {
-        let generate = |streams| {
-            let style = Style::new(&program, workload.columns, streams);
-            (machine.level >= Level::Avx2).then(|| Code::of(&program, style))?
-        };
+    pub(crate) fn for_workload(lowered: Lowered, workload: Workload, machine: &Machine) -> Self {
+        let Lowered {
+            formula,
+            inputs,
+            program,
+            constants,
+        } = lowered;
+        let generate = |streams| Code::of(&program, machine.level, workload.columns, streams);
         let streaming = (workload.streams && workload.columns >= LEAST_STREAMED_COLUMNS)
             .then(|| generate(true))
             .flatten();
-        let method = match (generate(false), streaming) {
-            (Some(plain), Some(streaming)) => Method::Streaming { plain, streaming },
-            (Some(code), None) => Method::Generated(code),
-            (None, _) => Method::Interpreted(Arc::new(Interpreter::new(program, machine.level))),
-        };
-        let mut kernel = Self {
+        let with = |method| Self {
             method,
             constants: constants.into(),
         };
-        if let Some(table) = Table::if_faster(&kernel, workload.elements) {
+        let mut kernel = match (generate(false), streaming) {
+            (Some(plain), Some(streaming)) => with(Method::Streaming { plain, streaming }),
+            (Some(code), None) => with(Method::Generated(code)),
+            (None, _) => Self::interpreted(formula, &inputs, machine),
+        };
+        if let Some(table) = Table::if_faster(&kernel, workload.elements, pass_lanes(machine)) {
             kernel.method = Method::Table(Arc::new(table));
         }
         kernel
@@ -215,8 +243,12 @@ impl BlockKernel {
                 / ports[first_result].size;
             let rest = at(row, head);
             let mut results = rest.iter().zip(ports).skip(first_result);
-            let aligned = results
-                .all(|(result, port)| result.first.addr().is_multiple_of(port.group_bytes()));
+            let aligned = results.all(|(result, port)| {
+                result
+                    .first
+                    .addr()
+                    .is_multiple_of(port.group_bytes(streaming.lanes()))
+            });
             // SAFETY: the two pieces make up the row, and the streaming code gets aligned results.
             unsafe {
                 plain.run(&start, 1, head, &self.constants);

@@ -6,13 +6,19 @@ use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, share};
 use tremula_moves::nest::{self, Axis, Blocked};
 use tremula_types::Formula;
 
-use crate::{StridedBlock, block::Workload, lane::LANES, strided::Layout};
+use crate::{
+    StridedBlock,
+    block::{Workload, pass_lanes},
+    strided::Layout,
+};
 
 /// A block that is smaller than this does not repay the work of starting it.
 const LEAST_BLOCK: usize = 256;
 /// Tasks meet at multiples of this many columns, so that they share few cache lines and each runs
 /// only the main loop.
-const COLUMN_GRAIN: usize = 192;
+const COLUMN_GRAIN: usize = 384;
+/// Rows shorter than this spend more time starting and ending than in the main loop.
+const SHORT_ROW: usize = 64;
 /// Rows of a transposed operand that fill whole cache lines.
 const ROW_GRAIN: usize = 32;
 /// What a core moves in a cycle, which makes arithmetic comparable with memory traffic.
@@ -74,8 +80,9 @@ pub fn map(
         machine,
     );
 
-    let arithmetic =
-        block.kernel().program().cycles() * BYTES_PER_CYCLE * (elements / LANES) as f64;
+    let arithmetic = block.kernel().program().cycles()
+        * BYTES_PER_CYCLE
+        * (elements / pass_lanes(machine)) as f64;
     let tasks = match machine.threads {
         1 => 1,
         _ => nest::task_count(elements, bytes.max(arithmetic as usize), machine),
@@ -149,7 +156,7 @@ fn take_block(axes: &mut Vec<Axis>, sizes: &[usize], inputs: usize) -> [Axis; 2]
             |&(stride, &size): &(&isize, &usize)| *stride != 0 && *stride != size as isize;
         axis.strides.iter().zip(sizes).filter(is_scattered).count()
     };
-    if rows.size >= 4 * LANES && scattered(&rows) < scattered(&columns) {
+    if rows.size >= SHORT_ROW / 2 && scattered(&rows) < scattered(&columns) {
         [columns, rows]
     } else {
         [rows, columns]
@@ -164,7 +171,7 @@ fn cut([rows, columns]: [Axis; 2], count: usize, tasks: usize, transposes: bool)
             .find(|parts| (count * parts).is_multiple_of(tasks))
             .unwrap_or(tasks),
     };
-    let row_grain = if transposes || columns.size < 8 * LANES {
+    let row_grain = if transposes || columns.size < SHORT_ROW {
         ROW_GRAIN
     } else {
         1
@@ -172,12 +179,12 @@ fn cut([rows, columns]: [Axis; 2], count: usize, tasks: usize, transposes: bool)
     let row_limit = rows.size.div_ceil(parts_for(count));
     let rows = Blocked::new(rows, row_limit, row_grain);
     let count = count * rows.axis.size.div_ceil(rows.block);
-    let parts = if columns.size < 8 * COLUMN_GRAIN && count >= tasks {
+    let parts = if columns.size < 4 * COLUMN_GRAIN && count >= tasks {
         1
     } else {
         parts_for(count)
     };
-    let column_limit = columns.size.div_ceil(parts).max(2 * COLUMN_GRAIN);
+    let column_limit = columns.size.div_ceil(parts).max(COLUMN_GRAIN);
     [rows, Blocked::new(columns, column_limit, COLUMN_GRAIN)]
 }
 

@@ -9,9 +9,8 @@ use tremula_types::{Formula, Term};
 
 use crate::{
     Along, BlockKernel, Rows,
-    block::Workload,
-    lane::{LANES, Program},
-    lower::lower,
+    block::{Lowered, Workload, pass_lanes},
+    lane::Program,
 };
 
 /// The staged operands of a tile, together.
@@ -136,16 +135,17 @@ impl StridedBlock {
         machine: &Machine,
     ) -> Self {
         let (rows, columns) = (rows.max(1), columns.max(1));
-        let inputs = layouts.len() - formula.outputs.len();
+        let (inputs, lanes) = (layouts.len() - formula.outputs.len(), pass_lanes(machine));
         let lower_for = |joined| {
             let along: Vec<_> = layouts[..inputs]
                 .iter()
                 .map(|layout| layout.along(joined))
                 .collect();
-            lower(formula, &along)
+            Lowered::new(formula, along, machine)
         };
         let mut lowered = lower_for(None);
-        let joined = joining_pays(&lowered.0, layouts, [rows, columns]).then_some(columns);
+        let joined =
+            joining_pays(&lowered.program, layouts, [rows, columns], lanes).then_some(columns);
         if layouts
             .iter()
             .any(|layout| layout.along(joined) != layout.along(None))
@@ -164,11 +164,11 @@ impl StridedBlock {
                 } else {
                     1
                 };
-                let width = columns.min((area / least_rows).next_multiple_of(2 * LANES));
+                let width = columns.min((area / least_rows).next_multiple_of(2 * lanes));
                 let height = (area / width).max(least_rows);
                 [
-                    rows.min(if height > LANES {
-                        height - height % LANES
+                    rows.min(if height > lanes {
+                        height - height % lanes
                     } else {
                         height
                     }),
@@ -310,12 +310,17 @@ impl StridedBlock {
 }
 
 /// Whether short rows are better run as one long row, at the price of staging more operands.
-fn joining_pays(program: &Program, layouts: &[Layout], [rows, columns]: [usize; 2]) -> bool {
+fn joining_pays(
+    program: &Program,
+    layouts: &[Layout],
+    [rows, columns]: [usize; 2],
+    lanes: usize,
+) -> bool {
     if rows == 1 || columns > LONGEST_JOINED_ROW {
         return false;
     }
     // All in cycles per row.
-    let (pass, passes) = (program.cycles(), columns as f64 / LANES as f64);
+    let (pass, passes) = (program.cycles(), columns as f64 / lanes as f64);
     let staging = |joined| -> f64 {
         let staged = layouts.iter().filter(|layout| !layout.is_direct(joined));
         let copies = |layout: &Layout| {
@@ -327,13 +332,13 @@ fn joining_pays(program: &Program, layouts: &[Layout], [rows, columns]: [usize; 
         };
         staged.map(copies).sum::<f64>() * (2.0 + passes)
     };
-    let tail = if columns.is_multiple_of(LANES) {
+    let tail = if columns.is_multiple_of(lanes) {
         0.0
     } else {
         1.5 * layouts.len() as f64
     };
     // The passes that are left over from the main loop overlap too little to hide their latency.
-    let waiting = if columns.is_multiple_of(4 * LANES) {
+    let waiting = if columns.is_multiple_of(4 * lanes) {
         0.0
     } else {
         2.0 * pass

@@ -3,8 +3,8 @@
 use crate::{Along, BlockKernel, Rows, lane::Port};
 
 const ENTRIES: usize = 1 << 16;
-/// Cycles to look up one pass's elements.
-const LOOKUP_CYCLES: f64 = 9.0;
+/// Cycles to look up one element.
+const LOOKUP_CYCLES: f64 = 1.125;
 /// Lookups that are made before any is stored, so that no load waits on a store.
 const BATCH: usize = 8;
 const PORT: Port = Port {
@@ -19,10 +19,10 @@ pub(crate) struct Table {
 
 impl Table {
     /// Tabulates `source`, if one run over this many elements would repay that.
-    pub fn if_faster(source: &BlockKernel, elements: usize) -> Option<Self> {
+    pub fn if_faster(source: &BlockKernel, elements: usize, lanes: usize) -> Option<Self> {
         let program = source.program();
         let fits = program.ports == [PORT; 2] && program.stores.len() == 1;
-        if !fits || elements < 2 * ENTRIES || program.cycles() < LOOKUP_CYCLES {
+        if !fits || elements < 2 * ENTRIES || program.cycles() < LOOKUP_CYCLES * lanes as f64 {
             return None;
         }
         let mut results: Vec<u16> = (0..=u16::MAX).collect();

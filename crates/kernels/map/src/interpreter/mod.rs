@@ -5,7 +5,7 @@ mod ops;
 use std::{cell::RefCell, mem::MaybeUninit, ptr};
 
 use ops::{Source, Strip};
-use tremula_kernel::{Level, tokens};
+use tremula_kernel::{Level, for_level, tokens};
 
 use crate::{
     Along, Rows,
@@ -13,9 +13,9 @@ use crate::{
 };
 
 /// Groups in all the strips together.
-const STACK_GROUPS: usize = 512;
+const STACK_GROUPS: usize = 384;
 /// Long enough to hide the choice of each operation.
-const LONGEST_STRIP: usize = 64;
+const LONGEST_STRIP: usize = 48;
 
 thread_local! {
     /// Room for the rare program with more live values than the stack has groups.
@@ -61,11 +61,7 @@ impl Interpreter {
                 slot_count = slot_count.max(slots[index] + 1);
             }
         }
-        let apply = match level {
-            Level::Portable => ops::apply::<tokens::Portable>,
-            Level::Neon => ops::apply::<tokens::Neon>,
-            Level::Avx2 | Level::Avx512 => ops::apply::<tokens::Avx2>,
-        };
+        let apply = for_level!(level, S => ops::apply::<S> as unsafe fn(Op, &Strip));
         Self {
             program,
             slots,
@@ -221,7 +217,7 @@ impl Pass<'_> {
                 visit(
                     index,
                     first.wrapping_add(column * port.column_stride()),
-                    left.min(port.group_bytes()),
+                    left.min(port.group_bytes(LANES)),
                 );
                 index += 1;
             }
@@ -238,10 +234,10 @@ unsafe fn load(port: Port, from: *const u8, bytes: usize) -> Group {
     unsafe {
         match (port.along, port.size) {
             (Along::Columns, _) => copy(from, (&raw mut group).cast(), bytes),
-            (Along::Rows, 1) => group = bytemuck::cast([from.read(); 32]),
-            (Along::Rows, 2) => group = bytemuck::cast([from.cast::<u16>().read_unaligned(); 16]),
-            (Along::Rows, 4) => group = bytemuck::cast([from.cast::<u32>().read_unaligned(); 8]),
-            (Along::Rows, _) => group = bytemuck::cast([from.cast::<u64>().read_unaligned(); 4]),
+            (Along::Rows, 1) => group = bytemuck::cast([from.read(); 64]),
+            (Along::Rows, 2) => group = bytemuck::cast([from.cast::<u16>().read_unaligned(); 32]),
+            (Along::Rows, 4) => group = bytemuck::cast([from.cast::<u32>().read_unaligned(); 16]),
+            (Along::Rows, _) => group = bytemuck::cast([from.cast::<u64>().read_unaligned(); 8]),
         }
     }
     group
@@ -256,15 +252,9 @@ unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: every arm copies the bytes that the caller vouches for.
     unsafe {
         match bytes {
-            32 => to
-                .cast::<[u128; 2]>()
-                .write_unaligned(from.cast::<[u128; 2]>().read_unaligned()),
-            16 => to
-                .cast::<u128>()
-                .write_unaligned(from.cast::<u128>().read_unaligned()),
-            8 => to
-                .cast::<u64>()
-                .write_unaligned(from.cast::<u64>().read_unaligned()),
+            64 => ptr::write(to.cast::<[u8; 64]>(), from.cast::<[u8; 64]>().read()),
+            32 => ptr::write(to.cast::<[u8; 32]>(), from.cast::<[u8; 32]>().read()),
+            16 => ptr::write(to.cast::<[u8; 16]>(), from.cast::<[u8; 16]>().read()),
             _ => ptr::copy_nonoverlapping(from, to, bytes),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::array;
 
-use bytemuck::{Pod, cast};
+use bytemuck::Pod;
 use tremula_kernel::{
-    fearless_simd::{f32x8, f64x4, i32x8, i64x4, u32x8, u64x4},
+    fearless_simd::{f32x16, f64x8, i32x16, i64x8, u32x16, u64x8},
     prelude::*,
 };
 
@@ -66,7 +66,7 @@ impl Strip {
 /// Runs one operation.
 ///
 /// # Safety
-/// The processor has the instruction set, whose vectors are no longer than a group.
+/// The processor has the instruction set.
 pub(super) unsafe fn apply<S: Isa>(op: Op, strip: &Strip) {
     // SAFETY: the caller vouches for the processor.
     unsafe {
@@ -96,16 +96,16 @@ fn apply_with<S: Isa>(simd: S, op: Op, strip: Strip) {
         };
     }
     macro_rules! floats {
-        ($width:expr, $($closure:tt)*) => { by_width!($width, f32x8 | f64x4, $($closure)*) };
+        ($width:expr, $($closure:tt)*) => { by_width!($width, f32x16 | f64x8, $($closure)*) };
     }
     macro_rules! signed {
-        ($width:expr, $($closure:tt)*) => { by_width!($width, i32x8 | i64x4, $($closure)*) };
+        ($width:expr, $($closure:tt)*) => { by_width!($width, i32x16 | i64x8, $($closure)*) };
     }
     macro_rules! shift {
         ($width:expr, $shift:tt) => {
             match $width {
-                Width::Word => each!(u32x8<S>, |a, b, _| b.simd_lt(32).select(a $shift (b & 31), b ^ b)),
-                Width::Long => each!(u64x4<S>, |a, b, _| b.simd_lt(64).select(a $shift (b & 63), b ^ b)),
+                Width::Word => each!(u32x16<S>, |a, b, _| b.simd_lt(32).select(a $shift (b & 31), b ^ b)),
+                Width::Long => each!(u64x8<S>, |a, b, _| b.simd_lt(64).select(a $shift (b & 63), b ^ b)),
             }
         };
     }
@@ -132,48 +132,48 @@ fn apply_with<S: Isa>(simd: S, op: Op, strip: Strip) {
         },
         Op::IntAdd(width) => signed!(width, |a, b, _| a + b),
         Op::IntSub(width) => signed!(width, |a, b, _| a - b),
-        Op::IntMul => each!(u32x8<S>, |a, b, _| a * b),
-        Op::LongMul => each!(u64x4<S>, |a, b, _| (a & 0xffff_ffff) * (b & 0xffff_ffff)),
-        Op::IntMin { signed: true } => each!(i32x8<S>, |a, b, _| a.min(b)),
-        Op::IntMin { signed: false } => each!(u32x8<S>, |a, b, _| a.min(b)),
-        Op::IntMax { signed: true } => each!(i32x8<S>, |a, b, _| a.max(b)),
-        Op::IntMax { signed: false } => each!(u32x8<S>, |a, b, _| a.max(b)),
+        Op::IntMul => each!(u32x16<S>, |a, b, _| a * b),
+        Op::LongMul => each!(u64x8<S>, |a, b, _| (a & 0xffff_ffff) * (b & 0xffff_ffff)),
+        Op::IntMin { signed: true } => each!(i32x16<S>, |a, b, _| a.min(b)),
+        Op::IntMin { signed: false } => each!(u32x16<S>, |a, b, _| a.min(b)),
+        Op::IntMax { signed: true } => each!(i32x16<S>, |a, b, _| a.max(b)),
+        Op::IntMax { signed: false } => each!(u32x16<S>, |a, b, _| a.max(b)),
         Op::IntEqual(width) => signed!(width, |a, b, _| a.simd_eq(b).to_vector()),
         Op::IntGreater(width) => signed!(width, |a, b, _| a.simd_gt(b).to_vector()),
         Op::ShiftLeft(width) => shift!(width, <<),
         Op::ShiftRight(width) => shift!(width, >>),
-        Op::ShiftRightSigned => each!(u32x8<S>, |a, b, _| a.cast_signed()
+        Op::ShiftRightSigned => each!(u32x16<S>, |a, b, _| a.cast_signed()
             >> b.min(31).cast_signed()),
-        Op::And => each!(u32x8<S>, |a, b, _| a & b),
-        Op::AndNot => each!(u32x8<S>, |a, b, _| !a & b),
-        Op::Or => each!(u32x8<S>, |a, b, _| a | b),
-        Op::Xor => each!(u32x8<S>, |a, b, _| a ^ b),
-        Op::Select => each!(u32x8<S>, |a, b, mask| a & mask | b & !mask),
-        Op::Copy => each!(u32x8<S>, |a, _, _| a),
-        Op::IntToFloat => each!(i32x8<S>, |a, _, _| a.to_float::<f32x8<S>>()),
-        Op::FloatToInt => each!(f32x8<S>, |a, _, _| a.to_int::<i32x8<S>>()),
+        Op::And => each!(u32x16<S>, |a, b, _| a & b),
+        Op::AndNot => each!(u32x16<S>, |a, b, _| !a & b),
+        Op::Or => each!(u32x16<S>, |a, b, _| a | b),
+        Op::Xor => each!(u32x16<S>, |a, b, _| a ^ b),
+        Op::Select => each!(u32x16<S>, |a, b, mask| a & mask | b & !mask),
+        Op::Copy => each!(u32x16<S>, |a, _, _| a),
+        Op::IntToFloat => each!(i32x16<S>, |a, _, _| a.to_float::<f32x16<S>>()),
+        Op::FloatToInt => each!(f32x16<S>, |a, _, _| a.to_int::<i32x16<S>>()),
         Op::Extend {
             size: 1,
             signed: true,
-        } => strip.convert::<i8, i32, 8>(Into::into),
+        } => strip.convert::<i8, i32, LANES>(Into::into),
         Op::Extend {
             size: 1,
             signed: false,
-        } => strip.convert::<u8, u32, 8>(Into::into),
+        } => strip.convert::<u8, u32, LANES>(Into::into),
         Op::Extend {
             size: 2,
             signed: true,
-        } => strip.convert::<i16, i32, 8>(Into::into),
+        } => strip.convert::<i16, i32, LANES>(Into::into),
         Op::Extend {
             size: 2,
             signed: false,
-        } => strip.convert::<u16, u32, 8>(Into::into),
-        Op::Extend { signed: true, .. } => strip.convert::<i32, i64, 4>(Into::into),
-        Op::Extend { signed: false, .. } => strip.convert::<u32, u64, 4>(Into::into),
-        Op::HalfToFloat => each!([u16; 16], |halves, _, _| {
+        } => strip.convert::<u16, u32, LANES>(Into::into),
+        Op::Extend { signed: true, .. } => strip.convert::<i32, i64, { LANES / 2 }>(Into::into),
+        Op::Extend { signed: false, .. } => strip.convert::<u32, u64, { LANES / 2 }>(Into::into),
+        Op::HalfToFloat => each!([u16; 2 * LANES], |halves, _, _| {
             let mut floats = [0.0; LANES];
             for lane in (0..LANES).step_by(S::LANES) {
-                // SAFETY: a whole number of vectors fills each array's first eight elements.
+                // SAFETY: a whole number of vectors fills each array's first `LANES` elements.
                 unsafe {
                     simd.store(
                         floats.as_mut_ptr().add(lane),
@@ -184,7 +184,7 @@ fn apply_with<S: Isa>(simd: S, op: Op, strip: Strip) {
             floats
         }),
         Op::FloatToHalf => each!([f32; LANES], |floats, _, _| {
-            let mut halves = [0; 16];
+            let mut halves = [0; 2 * LANES];
             for lane in (0..LANES).step_by(S::LANES) {
                 // SAFETY: as for the other direction.
                 unsafe {
@@ -196,22 +196,27 @@ fn apply_with<S: Isa>(simd: S, op: Op, strip: Strip) {
             }
             halves
         }),
-        Op::FloatToDouble => strip.convert::<f32, f64, 4>(Into::into),
-        Op::DoubleToFloat => strip.convert::<f64, f32, 4>(|x| x as f32),
-        Op::IntToDouble => strip.convert::<i32, f64, 4>(Into::into),
-        Op::DoubleToInt => strip.convert::<f64, i32, 4>(|x| x as i32),
-        Op::Pack { size: 1 } => strip.convert::<u32, u8, 8>(|x| x as u8),
-        Op::Pack { .. } => strip.convert::<u32, u16, 8>(|x| x as u16),
-        Op::PackLongs => each!(u32x8<S>, |a, b, _| a.unzip_low(b)),
-        Op::UpperHalf => each!([u128; 2], |a, _, _| [a[1], 0]),
-        Op::Join => each!([u128; 2], |a, b, _| [a[0], b[0]]),
-        Op::Call(helper) => each!(Group, |a, b, _| helper.apply(a, b)),
-        Op::CallWhere(helper) => each!(Group, |a, b, mask| {
-            if cast::<_, [u128; 2]>(mask) == [0; 2] {
-                a
-            } else {
-                helper.apply(a, b)
-            }
+        Op::FloatToDouble => strip.convert::<f32, f64, { LANES / 2 }>(Into::into),
+        Op::DoubleToFloat => strip.convert::<f64, f32, { LANES / 2 }>(|x| x as f32),
+        Op::IntToDouble => strip.convert::<i32, f64, { LANES / 2 }>(Into::into),
+        Op::DoubleToInt => strip.convert::<f64, i32, { LANES / 2 }>(|x| x as i32),
+        Op::Pack { size: 1 } => strip.convert::<u32, u8, LANES>(|x| x as u8),
+        Op::Pack { .. } => strip.convert::<u32, u16, LANES>(|x| x as u16),
+        Op::PackLongs => each!(u32x16<S>, |a, b, _| a.unzip_low(b)),
+        Op::UpperHalf => each!([[u128; 2]; 2], |a, _, _| [a[1], [0; 2]]),
+        Op::Join => each!([[u128; 2]; 2], |a, b, _| [a[0], b[0]]),
+        Op::Call(helper) => each!(Group, |mut a, b, _| {
+            helper.apply(&mut a.0, &b.0);
+            a
         }),
+        Op::CallWhere(helper) => each!(Group, |mut a, b, mask| {
+            if mask.0.iter().fold(0, |any, word| any | word) != 0 {
+                helper.apply(&mut a.0, &b.0);
+            }
+            a
+        }),
+        Op::Scale(_) | Op::Exponent(_) | Op::Significand(_) => {
+            unreachable!("{op:?} is for generated code")
+        }
     }
 }

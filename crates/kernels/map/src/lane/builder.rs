@@ -4,11 +4,14 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
-use super::{Group, Op, Place, Port, Program, Step, StepId, Value, Width};
+use super::{Group, LANES, Op, Place, Port, Program, Step, StepId, Value, Width};
 use crate::interpreter;
 
 /// Shared by reference, so that [`Value`]s can be combined with operators.
-pub(crate) struct Builder(RefCell<State>);
+pub(crate) struct Builder {
+    state: RefCell<State>,
+    pub(super) scaling: bool,
+}
 
 #[derive(Default)]
 struct State {
@@ -19,36 +22,44 @@ struct State {
 }
 
 impl Builder {
-    /// A builder with room for about this many steps.
-    pub fn with_capacity(steps: usize) -> Self {
+    /// A builder with room for about this many steps. With `scaling`, programs may use
+    /// [`Op::Scale`] and its kin, which give the same results in fewer steps.
+    pub fn new(steps: usize, scaling: bool) -> Self {
         let mut state = State::default();
         state.steps.reserve(steps);
         state.known_steps.reserve(steps);
         state.known_constants.reserve(16);
-        Self(RefCell::new(state))
+        Self {
+            state: RefCell::new(state),
+            scaling,
+        }
     }
 
     pub fn bits(&self, width: Width, bits: u64) -> Value<'_> {
-        let id = self.0.borrow_mut().constant(Group::splat(width, bits));
+        let id = self.state.borrow_mut().constant(Group::splat(width, bits));
         Value::new(self, id, width)
     }
 
     pub fn load(&self, width: Width, place: Place) -> Value<'_> {
-        Value::new(self, self.0.borrow_mut().intern(Step::Load(place)), width)
+        Value::new(
+            self,
+            self.state.borrow_mut().intern(Step::Load(place)),
+            width,
+        )
     }
 
     pub(super) fn apply(&self, op: Op, arguments: [StepId; 3]) -> StepId {
-        self.0.borrow_mut().apply(op, arguments)
+        self.state.borrow_mut().apply(op, arguments)
     }
 
     pub(super) fn constant_value(&self, id: StepId) -> Option<Group> {
-        self.0.borrow().constant_value(id)
+        self.state.borrow().constant_value(id)
     }
 
     /// The program that makes these stores, without the steps that they do not need, and its
     /// table of constants.
     pub fn finish(&self, ports: Vec<Port>, stores: &[(Place, Value<'_>)]) -> (Program, Vec<Group>) {
-        let mut state = self.0.take();
+        let mut state = self.state.take();
         let mut pinned = |id: StepId| match state.steps[id as usize] {
             Step::Load(_) if stores.len() > 1 => state.intern(Step::Apply(Op::Copy, [id; 3])),
             _ => id,
@@ -203,7 +214,7 @@ pub(super) fn float_bits(width: Width, value: f64) -> u64 {
 fn exact_reciprocal(width: Width, divisor: Group) -> Option<Group> {
     let value = match width {
         Width::Word => f32::from_bits(divisor.0[0]).into(),
-        Width::Long => bytemuck::cast::<_, [f64; 4]>(divisor)[0],
+        Width::Long => bytemuck::cast::<_, [f64; LANES / 2]>(divisor)[0],
     };
     let power_of_two = value.to_bits() << 12 == 0 && (1e-37..1e37).contains(&value.abs());
     (power_of_two && divisor == Group::splat(width, float_bits(width, value)))

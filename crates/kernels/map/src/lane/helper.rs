@@ -1,10 +1,8 @@
-//! Scalar functions for what AVX2 has no good vector form of.
+//! Scalar functions for what has no good vector form.
 
 use std::f64::consts::SQRT_2;
 
 use bytemuck::Pod;
-
-use super::Group;
 
 /// The first few work on floats; the others on doubles or 64-bit integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,21 +31,22 @@ pub(crate) enum Helper {
 }
 
 impl Helper {
-    pub fn apply(self, a: Group, b: Group) -> Group {
-        let floats = |f: fn(f64) -> f64| zip(a, b, |x: f32, _| f(x.into()) as f32);
-        let doubles = |f: fn(f64) -> f64| zip(a, b, |x, _| f(x));
+    /// Replaces each lane of `a`. Both are aligned for long words.
+    pub fn apply(self, a: &mut [u32], b: &[u32]) {
+        let floats = |a, f: fn(f64) -> f64| zip(a, b, |x: f32, _| f(x.into()) as f32);
+        let doubles = |a, f: fn(f64) -> f64| zip(a, b, |x, _| f(x));
         match self {
-            Self::FloatSin => floats(libm::sin),
-            Self::FloatCos => floats(libm::cos),
-            Self::FloatTan => floats(libm::tan),
+            Self::FloatSin => floats(a, libm::sin),
+            Self::FloatCos => floats(a, libm::cos),
+            Self::FloatTan => floats(a, libm::tan),
             Self::FloatRem => zip(a, b, libm::fmodf),
-            Self::Cbrt => doubles(libm::cbrt),
-            Self::Sin => doubles(libm::sin),
-            Self::Cos => doubles(libm::cos),
-            Self::Tan => doubles(libm::tan),
-            Self::Asin => doubles(libm::asin),
-            Self::Erf => doubles(libm::erf),
-            Self::Gelu => doubles(gelu),
+            Self::Cbrt => doubles(a, libm::cbrt),
+            Self::Sin => doubles(a, libm::sin),
+            Self::Cos => doubles(a, libm::cos),
+            Self::Tan => doubles(a, libm::tan),
+            Self::Asin => doubles(a, libm::asin),
+            Self::Erf => doubles(a, libm::erf),
+            Self::Gelu => doubles(a, gelu),
             Self::Rem => zip(a, b, libm::fmod),
             Self::Pow => zip(a, b, libm::pow),
             Self::Atan2 => zip(a, b, libm::atan2),
@@ -61,14 +60,11 @@ impl Helper {
     }
 }
 
-fn zip<T: Pod>(mut a: Group, b: Group, f: impl Fn(T, T) -> T) -> Group {
-    let others: &[T] = bytemuck::cast_slice(std::slice::from_ref(&b));
-    let lanes: &mut [T] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut a));
-    lanes
-        .iter_mut()
-        .zip(others)
-        .for_each(|(x, &y)| *x = f(*x, y));
-    a
+fn zip<T: Pod>(a: &mut [u32], b: &[u32], f: impl Fn(T, T) -> T) {
+    let lanes = bytemuck::cast_slice_mut(a).iter_mut();
+    for (x, &y) in lanes.zip(bytemuck::cast_slice(b)) {
+        *x = f(*x, y);
+    }
 }
 
 /// Raises to a power by repeated squaring.

@@ -1,8 +1,9 @@
-//! The lane language: straight-line programs over 256-bit groups, which the interpreter and the
+//! The lane language: straight-line programs over groups of lanes, which the interpreter and the
 //! code generator both run.
 //!
-//! One pass through a program computes [`LANES`] elements. A type of up to 32 bits fills one group,
-//! an element to a word; a 64-bit type fills two. Bools are masks: all ones or all zeros.
+//! A program does not say how many elements one pass computes: the interpreter takes [`LANES`], and
+//! generated code a register's worth. A type of up to 32 bits fills one group, an element to a
+//! word; a 64-bit type fills two. Bools are masks: all ones or all zeros.
 
 mod builder;
 mod helper;
@@ -16,15 +17,15 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Along;
 
-/// Elements in one pass.
-pub(crate) const LANES: usize = 8;
+/// The most elements in one pass.
+pub(crate) const LANES: usize = 16;
 
-/// The bits of one value: eight words, four long words, or narrower elements packed at its start.
+/// The bits of one value: words, long words, or narrower elements packed at its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(C, align(32))]
+#[repr(C, align(64))]
 pub(crate) struct Group(pub [u32; LANES]);
 
-// SAFETY: a group is eight words with no padding, and any bits are valid.
+// SAFETY: a group is sixteen words with no padding, and any bits are valid.
 unsafe impl Zeroable for Group {}
 // SAFETY: as for `Zeroable`.
 unsafe impl Pod for Group {}
@@ -88,6 +89,13 @@ pub(crate) enum Op {
     Sqrt(Width),
     Round(Width, Rounding),
     Compare(Width, Relation),
+    /// `a * 2^b`, rounded once. This and the next two are only for programs that are built
+    /// [with scaling](Builder::new), which are never interpreted.
+    Scale(Width),
+    /// The floor of the binary logarithm of `|a|`.
+    Exponent(Width),
+    /// `a` brought to `1..2` by a power of two: 1 in size for zeros and infinity, and NaN below zero.
+    Significand(Width),
 
     IntAdd(Width),
     IntSub(Width),
@@ -156,6 +164,8 @@ impl Op {
             MulAdd(_) | Select | CallWhere(_) => 3,
             Sqrt(_)
             | Round(..)
+            | Exponent(_)
+            | Significand(_)
             | Copy
             | IntToFloat
             | FloatToInt
@@ -241,9 +251,9 @@ impl Port {
         }
     }
 
-    /// Bytes of a contiguous operand that one group holds.
-    pub fn group_bytes(self) -> usize {
-        (self.size * LANES).min(size_of::<Group>())
+    /// Bytes of a contiguous operand that one group holds, in a pass of `lanes` elements.
+    pub fn group_bytes(self, lanes: usize) -> usize {
+        self.size.min(size_of::<u32>()) * lanes
     }
 }
 

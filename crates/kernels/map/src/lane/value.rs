@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use super::{Builder, Helper, Op, Relation, Rounding, StepId, Width, builder::float_bits};
+use super::{Builder, Helper, LANES, Op, Relation, Rounding, StepId, Width, builder::float_bits};
 
 /// The result of a step. Arithmetic operators treat its lanes as floats of its width.
 #[derive(Clone, Copy)]
@@ -59,8 +59,14 @@ impl<'a> Value<'a> {
 
     /// The bits of each lane, if the value is a constant.
     pub fn known(self) -> Option<u64> {
-        let [first, ..]: [u64; 4] = bytemuck::cast(self.builder.constant_value(self.id)?);
+        let [first, ..]: [u64; LANES / 2] = bytemuck::cast(self.builder.constant_value(self.id)?);
         Some(first >> (64 - self.width.bits()))
+    }
+
+    /// Whether [`Op::Scale`] and its kin may be applied to this value. Constants are folded by
+    /// the interpreter, which lacks them.
+    pub fn can_scale(self) -> bool {
+        self.builder.scaling && self.known().is_none()
     }
 
     /// The same bits, seen as lanes of another width.
@@ -189,7 +195,7 @@ impl<'a> Value<'a> {
         self.apply(Op::CallWhere(helper), other, mask)
     }
 
-    /// The first and last four words, each converted to longs by `op`.
+    /// Each half of the words, each converted to longs by `op`.
     pub fn widen(self, op: Op) -> [Self; 2] {
         [self, self.unary(Op::UpperHalf)].map(|half| half.unary(op).with_width(Width::Long))
     }

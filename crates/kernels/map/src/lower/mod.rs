@@ -13,7 +13,7 @@ use crate::{
     lane::{Builder, Group, Op, Place, Port, Program, Value, Width},
 };
 
-/// Eight elements of one type.
+/// One pass's elements of one type.
 ///
 /// Narrow integers are extended to words by their sign; half and bfloat16 are floats that happen to
 /// be representable; the FP8 types are their codes. A type of up to 32 bits has one part, twice.
@@ -69,9 +69,10 @@ fn width_of(ty: ElementType) -> Width {
     }
 }
 
-/// The program for a formula whose inputs lie as `inputs` says, and its constants.
-pub(crate) fn lower(formula: &Formula, inputs: &[Along]) -> (Program, Vec<Group>) {
-    let builder = Builder::with_capacity(24 + 2 * formula.nodes.len());
+/// The program for a formula whose inputs lie as `inputs` says, and its constants. `scaling`
+/// is as for [`Builder::new`].
+pub(crate) fn lower(formula: &Formula, inputs: &[Along], scaling: bool) -> (Program, Vec<Group>) {
+    let builder = Builder::new(24 + 2 * formula.nodes.len(), scaling);
     let mut ports: Vec<_> = inputs
         .iter()
         .map(|&along| Port { size: 1, along })

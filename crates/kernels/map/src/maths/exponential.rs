@@ -121,7 +121,12 @@ pub(super) fn exp2_of_sum<'a>(whole: Value<'a>, fraction: Value<'a>) -> Value<'a
     let near_one = whole
         .width
         .pick(fraction.polynomial(&EXP2), exp_near_zero(fraction * LN_2));
-    Nearest::to(whole, 1.0, 2.0 * exponent_bias(whole.width)).scale(near_one)
+    let nearest = Nearest::to(whole, 1.0, 2.0 * exponent_bias(whole.width));
+    Nearest {
+        value: whole,
+        ..nearest
+    }
+    .scale(near_one)
 }
 
 /// Within 2 ULP.

@@ -1,6 +1,6 @@
 //! Logarithms, powers and roots.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use super::{exponential::exp2_of_sum, fraction_bits, shifter};
 use crate::lane::{Op, Rounding, Value, Width};
@@ -27,6 +27,17 @@ fn decompose(bits: Value<'_>) -> (Value<'_>, Value<'_>) {
     (
         exponent,
         (offset & ((1 << fraction_bits) - 1)).int_add(FRAC_1_SQRT_2),
+    )
+}
+
+/// As [`decompose`], for any number. Their logarithm is then right without special cases.
+fn decompose_by_scaling(x: Value<'_>) -> (Value<'_>, Value<'_>) {
+    let (exponent, significand) = (Op::Exponent(x.width), x.unary(Op::Significand(x.width)));
+    // It is 1 from the square root of two on, and else 0.
+    let carry = (significand + (x.constant(2.0) - SQRT_2)).unary(exponent);
+    (
+        x.unary(exponent) + carry,
+        significand.binary(Op::Scale(x.width), -carry),
     )
 }
 
@@ -60,6 +71,10 @@ fn with_special_cases<'a>(x: Value<'a>, logarithm: Value<'a>) -> Value<'a> {
 
 /// Within 1.5 ULP.
 pub(crate) fn log(x: Value<'_>) -> Value<'_> {
+    if x.can_scale() {
+        let (exponent, significand) = decompose_by_scaling(x);
+        return log_of_parts(exponent, significand - 1.0);
+    }
     let (exponent, significand) = decompose(normalised(x));
     with_special_cases(x, log_of_parts(exponent, significand - 1.0))
 }

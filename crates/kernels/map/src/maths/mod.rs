@@ -13,7 +13,7 @@ pub(crate) use exponential::{erf, exp, exp2, expm1, gelu, sigmoid, tanh};
 pub(crate) use logarithm::{cbrt, log, log1p, pow};
 pub(crate) use trigonometry::{asin, atan2, cos, sin, tan};
 
-use crate::lane::{Value, Width};
+use crate::lane::{Op, Value, Width};
 
 fn fraction_bits(width: Width) -> i64 {
     width.pick(23, 52)
@@ -61,6 +61,9 @@ impl<'a> Nearest<'a> {
     /// `x` times two to this power, for an offset of twice the exponent bias. Two factors reach
     /// the subnormals and infinity, which one cannot.
     fn scale(self, x: Value<'a>) -> Value<'a> {
+        if self.value.can_scale() {
+            return x.binary(Op::Scale(x.width), self.value);
+        }
         let first = self.bits >> 1 << fraction_bits(x.width);
         x * first * self.power_of_two().int_sub(first)
     }

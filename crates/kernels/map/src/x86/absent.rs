@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
+use tremula_kernel::Level;
+
 use crate::{
     Rows,
     lane::{Group, Program},
 };
 
-pub(crate) struct Style;
-
-impl Style {
-    pub fn new(_: &Program, _columns: usize, _streams: bool) -> Self {
-        Self
-    }
-}
-
 pub(crate) enum Code {}
 
 impl Code {
-    pub fn of(_: &Program, _: Style) -> Option<Arc<Self>> {
+    pub fn of(_: &Program, _: Level, _columns: usize, _streams: bool) -> Option<Arc<Self>> {
         None
+    }
+
+    pub fn lanes(&self) -> usize {
+        match *self {}
     }
 
     pub fn program(&self) -> &Program {

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use iced_x86::{Code, Encoder, FastFormatter, IcedError, Instruction, MemoryOperand, Register};
 
+use tremula_kernel::Level;
+
 use crate::lane::Group;
 
 /// The register that holds the table of constants.
@@ -19,8 +21,8 @@ enum Line {
     Label(Label),
 }
 
-#[derive(Default)]
 pub(super) struct Assembler {
+    pub level: Level,
     lines: Vec<Line>,
     label_names: Vec<&'static str>,
 }
@@ -62,12 +64,51 @@ pub(super) fn indexed(
     )
 }
 
-/// The lower half of a vector register.
-pub(super) fn xmm(register: Register) -> Register {
-    Register::XMM0 + (register as u32 - Register::YMM0 as u32)
+/// The smallest start of a vector register that holds this many bytes.
+pub(super) fn sized(register: Register, bytes: usize) -> Register {
+    let first = match bytes {
+        ..=16 => Register::XMM0,
+        ..=32 => Register::YMM0,
+        _ => Register::ZMM0,
+    };
+    // The three sizes are numbered one after another, with 32 of each.
+    first + (register as u32 - Register::XMM0 as u32) % 32
 }
 
 impl Assembler {
+    pub fn new(level: Level) -> Self {
+        Self {
+            level,
+            lines: Vec::new(),
+            label_names: Vec::new(),
+        }
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.level == Level::Avx512
+    }
+
+    /// The first of a pair for AVX2, and the second for AVX-512.
+    pub fn pick(&self, codes: [Code; 2]) -> Code {
+        codes[usize::from(self.is_wide())]
+    }
+
+    pub fn vector_bytes(&self) -> usize {
+        self.level.lanes() * size_of::<u32>()
+    }
+
+    pub fn vector(&self, index: usize) -> Register {
+        sized(Register::XMM0 + index as u32, self.vector_bytes())
+    }
+
+    /// Has the last instruction touch only the lanes that `mask` sets, and perhaps zero the rest.
+    pub fn mask_last(&mut self, mask: Register, zeroes: bool) {
+        if let Some(Line::Instruction(instruction)) = self.lines.last_mut() {
+            instruction.set_op_mask(mask);
+            instruction.set_zeroing_masking(zeroes);
+        }
+    }
+
     pub fn push(&mut self, instruction: Result<Instruction, IcedError>) {
         self.lines.push(Line::Instruction(
             instruction.expect("operands suit the instruction"),

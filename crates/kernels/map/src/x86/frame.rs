@@ -2,10 +2,11 @@
 
 use iced_x86::{Code, MemoryOperand, Register, Register::*};
 
+use tremula_kernel::Level;
+
 use super::{
     assembler::{Assembler, CONSTANTS, Label, address, emit, indexed},
-    instruction,
-    registers::{REGISTERS, ymm},
+    transfer::{self, TAIL_MASKS},
 };
 use crate::{
     Rows,
@@ -28,7 +29,8 @@ const CALLER_SAVED: [Register; 8] = [
     OPERANDS, ROWS_LEFT, COLUMNS, CONSTANTS, COLUMN, LIMIT, R8, R9,
 ];
 
-pub(super) const SLOT: usize = size_of::<Group>();
+/// The alignment of the stack, and the room for each of a helper's arguments.
+const GROUP: usize = size_of::<Group>();
 const PAGE: usize = 4096;
 const LARGEST_FRAME: usize = 32 << 10;
 
@@ -46,6 +48,19 @@ pub(super) struct Address {
     pub base: Base,
     pub offset: usize,
     pub bytes: usize,
+    /// The mask register that says which of its elements exist, unless all do.
+    pub mask: Option<Register>,
+}
+
+impl Address {
+    pub fn new(base: Base, offset: usize, bytes: usize) -> Self {
+        Self {
+            base,
+            offset,
+            bytes,
+            mask: Option::None,
+        }
+    }
 }
 
 /// The stack holds a helper's two arguments, the pointers that have no register, and then slots.
@@ -58,10 +73,10 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(ports: &'a [Port]) -> Self {
-        let bytes = pointer_offset(ports.len()).next_multiple_of(SLOT);
+    pub fn new(ports: &'a [Port], level: Level) -> Self {
+        let bytes = pointer_offset(ports.len()).next_multiple_of(GROUP);
         Self {
-            assembler: Assembler::default(),
+            assembler: Assembler::new(level),
             ports,
             bytes,
             free_slots: Vec::new(),
@@ -71,13 +86,9 @@ impl<'a> Frame<'a> {
 
     /// Consecutive slots that are never freed.
     pub fn reserve(&mut self, slots: usize) -> Address {
-        let offset = self.bytes;
-        self.bytes += slots * SLOT;
-        Address {
-            base: Base::Stack,
-            offset,
-            bytes: SLOT,
-        }
+        let slot = Address::new(Base::Stack, self.bytes, self.assembler.vector_bytes());
+        self.bytes += slots * slot.bytes;
+        slot
     }
 
     pub fn take_slot(&mut self) -> Address {
@@ -114,6 +125,33 @@ impl<'a> Frame<'a> {
         }
     }
 
+    pub fn load(&mut self, to: Register, from: Address) {
+        let operand = self.operand(from);
+        match self.mask_and_size(from) {
+            Some(masked) => transfer::load_masked(&mut self.assembler, to, operand, masked),
+            Option::None => transfer::load(&mut self.assembler, to, operand, from.bytes),
+        }
+    }
+
+    /// With `streams`, `to` is aligned.
+    pub fn store(&mut self, to: Address, from: Register, streams: bool) {
+        let operand = self.operand(to);
+        match self.mask_and_size(to) {
+            Some(masked) => transfer::store_masked(&mut self.assembler, operand, from, masked),
+            Option::None if streams => {
+                transfer::stream(&mut self.assembler, operand, from, to.bytes)
+            }
+            Option::None => transfer::store(&mut self.assembler, operand, from, to.bytes),
+        }
+    }
+
+    fn mask_and_size(&self, address: Address) -> Option<(Register, usize)> {
+        match address.base {
+            Base::Pass(operand) => Some((address.mask?, self.ports[operand].size)),
+            _ => Option::None,
+        }
+    }
+
     pub fn point_at_first_row(&mut self) {
         self.update_pointers(
             std::mem::offset_of!(Rows, first),
@@ -147,29 +185,29 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Calls a helper, disturbing no register but `result`; given a mask, only if a lane is set.
+    /// Calls a helper, disturbing no register but `result`; if `conditional`, only when the zero
+    /// flag is clear.
     pub fn call(
         &mut self,
         helper: Helper,
         result: Register,
-        [a, b, _]: [Register; 3],
-        mask: Option<Register>,
+        [a, b]: [Register; 2],
+        conditional: bool,
     ) {
         let assembler = &mut self.assembler;
-        let skip = assembler.label("no_call");
-        if let Some(mask) = mask {
-            emit!(assembler, VEX_Vtestps_ymm_ymmm256, mask, mask);
+        let (skip, bytes) = (assembler.label("no_call"), assembler.vector_bytes());
+        if conditional {
             assembler.branch(Code::Je_rel32_64, skip);
         }
-        instruction::store(assembler, address(RSP, 0), a, SLOT);
-        instruction::store(assembler, address(RSP, SLOT), b, SLOT);
+        transfer::store(assembler, address(RSP, 0), a, bytes);
+        transfer::store(assembler, address(RSP, GROUP), b, bytes);
         emit!(assembler, Mov_r32_imm32, R11D, helper as u32);
         let trampoline = *self
             .trampoline
             .get_or_insert_with(|| assembler.label("call_helper"));
         assembler.branch(Code::Call_rel32_64, trampoline);
-        instruction::load(assembler, result, address(RSP, 0), SLOT);
-        if mask.is_some() {
+        transfer::load(assembler, result, address(RSP, 0), bytes);
+        if conditional {
             assembler.bind(skip);
         }
     }
@@ -186,7 +224,7 @@ impl<'a> Frame<'a> {
                 .chain(&[RBP])
                 .for_each(|&register| emit!(assembler, Push_r64, register));
             emit!(assembler, Mov_r64_rm64, RBP, RSP);
-            emit!(assembler, And_rm64_imm8, RSP, -(SLOT as i32));
+            emit!(assembler, And_rm64_imm8, RSP, -(GROUP as i32));
             // Each page is touched in turn, so that none can step over the stack's guard.
             for _ in 0..self.bytes / PAGE {
                 emit!(assembler, Sub_rm64_imm32, RSP, PAGE as i32);
@@ -211,36 +249,53 @@ impl<'a> Frame<'a> {
 }
 
 fn pointer_offset(operand: usize) -> usize {
-    2 * SLOT + operand.saturating_sub(POINTERS.len()) * size_of::<usize>()
+    2 * GROUP + operand.saturating_sub(POINTERS.len()) * size_of::<usize>()
 }
 
 /// Saves every register around a call of the helper that [`SCRATCH`] names.
 fn emit_trampoline(assembler: &mut Assembler) {
-    extern "C" fn call(arguments: &mut [Group; 2], helper: Helper) {
-        arguments[0] = helper.apply(arguments[0], arguments[1]);
+    extern "C" fn call([a, b]: &mut [Group; 2], helper: Helper, words: usize) {
+        helper.apply(&mut a.0[..words], &b.0[..words]);
     }
-    // With the return address, the pushes and this make a whole number of slots.
+    let (level, bytes) = (assembler.level, assembler.vector_bytes());
+    let masks = if assembler.is_wide() {
+        &TAIL_MASKS[..]
+    } else {
+        &[]
+    };
+    let slot = |index: usize| address(RSP, index * bytes);
+    // With the return address, the pushes and this make a whole number of groups.
     let pushed = (CALLER_SAVED.len() + 1) * size_of::<usize>();
-    let reserved = (pushed + REGISTERS * SLOT).next_multiple_of(SLOT) - pushed;
-    CALLER_SAVED
-        .iter()
-        .for_each(|&register| emit!(assembler, Push_r64, register));
+    let reserved =
+        (pushed + (level.registers() + masks.len()) * bytes).next_multiple_of(GROUP) - pushed;
+
+    for register in CALLER_SAVED {
+        emit!(assembler, Push_r64, register);
+    }
     emit!(assembler, Sub_rm64_imm32, RSP, reserved as i32);
-    (0..REGISTERS).for_each(|index| {
-        instruction::store(assembler, address(RSP, index * SLOT), ymm(index), SLOT)
-    });
+    for index in 0..level.registers() {
+        transfer::store(assembler, slot(index), assembler.vector(index), bytes);
+    }
+    for (index, &mask) in (level.registers()..).zip(masks) {
+        emit!(assembler, VEX_Kmovw_m16_kr, slot(index), mask);
+    }
     emit!(assembler, VEX_Vzeroupper);
+
     emit!(assembler, Lea_r64_m, RDI, address(RSP, reserved + pushed));
     emit!(assembler, Mov_r64_rm64, RSI, SCRATCH);
+    emit!(assembler, Mov_r32_imm32, EDX, level.lanes() as u32);
     emit!(assembler, Mov_r64_imm64, RAX, call as *const () as u64);
     emit!(assembler, Call_rm64, RAX);
-    (0..REGISTERS).for_each(|index| {
-        instruction::load(assembler, ymm(index), address(RSP, index * SLOT), SLOT)
-    });
+
+    for index in 0..level.registers() {
+        transfer::load(assembler, assembler.vector(index), slot(index), bytes);
+    }
+    for (index, &mask) in (level.registers()..).zip(masks) {
+        emit!(assembler, VEX_Kmovw_kr_km16, mask, slot(index));
+    }
     emit!(assembler, Add_rm64_imm32, RSP, reserved as i32);
-    CALLER_SAVED
-        .iter()
-        .rev()
-        .for_each(|&register| emit!(assembler, Pop_r64, register));
+    for register in CALLER_SAVED.into_iter().rev() {
+        emit!(assembler, Pop_r64, register);
+    }
     emit!(assembler, Retnq);
 }

@@ -1,30 +1,28 @@
 //! The loops of a generated function.
 //!
-//! For each row it computes the values that do not change along the row, runs loops of fewer and
-//! fewer interleaved passes, and ends with one partial pass that touches only the row's own bytes.
+//! For each row it computes the values that do not change along the row, runs loops of
+//! interleaved passes over whole vectors, and then the row's ending.
 
 use std::cmp::Reverse;
 
-use iced_x86::{Code, Register};
+use iced_x86::Code;
 
 use super::{
     Style,
-    assembler::{Assembler, address, emit, indexed},
-    frame::{Address, Base, COLUMN, COLUMNS, Frame, LIMIT, ROWS_LEFT, SCRATCH, SLOT},
-    instruction,
-    registers::{Action, Held, REGISTERS, emit_run, ymm},
+    assembler::{Assembler, address, emit},
+    frame::{Address, Base, COLUMN, COLUMNS, Frame, LIMIT, ROWS_LEFT},
+    registers::{Action, Held, emit_run},
+    transfer,
 };
 use crate::{
     Along,
     block::CACHE_LINE,
-    lane::{LANES, Place, Program, Step, StepId},
+    lane::{Group, Place, Program, Step, StepId},
 };
 
 /// Registers that are never pinned: what one operation may need, and a little room.
 const UNPINNED: usize = 5;
 const PREFETCH_BYTES: usize = 512;
-/// Set words and then clear ones, so that a window on it masks a partial pass.
-static TAIL_MASKS: [[i32; 16]; 2] = [[-1; 16], [0; 16]];
 
 /// The function for a program, unless it needs too much stack.
 pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
@@ -42,13 +40,17 @@ pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
     function.row_values();
     emit!(function.frame.assembler, Xor_r64_rm64, COLUMN, COLUMN);
     let mut most_left = usize::MAX;
-    for &passes in style.loops {
+    for passes in style.loops() {
         function.whole_passes(passes, most_left >= 2 * passes);
         most_left = passes - 1;
         emit!(function.frame.assembler, Cmp_r64_rm64, COLUMN, COLUMNS);
         function.frame.assembler.branch(Code::Je_rel32_64, row_end);
     }
-    function.partial_pass();
+    if function.frame.assembler.is_wide() {
+        function.masked_passes(row_end);
+    } else {
+        function.partial_pass();
+    }
 
     let mut frame = function.frame;
     frame.assembler.bind(row_end);
@@ -59,10 +61,10 @@ pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
     frame.finish()
 }
 
-struct Function<'a> {
-    program: &'a Program,
-    style: Style,
-    frame: Frame<'a>,
+pub(super) struct Function<'a> {
+    pub program: &'a Program,
+    pub style: Style,
+    pub frame: Frame<'a>,
     varying: Vec<bool>,
     /// Where the loops find each value that does not vary.
     steady: Vec<Held>,
@@ -70,7 +72,7 @@ struct Function<'a> {
 
 impl<'a> Function<'a> {
     fn new(program: &'a Program, style: Style) -> Self {
-        let (mut frame, varying) = (Frame::new(&program.ports), varying(program));
+        let (mut frame, varying) = (Frame::new(&program.ports, style.level), varying(program));
         let mut uses = vec![0; program.steps.len()];
         let looped = program
             .steps
@@ -83,23 +85,26 @@ impl<'a> Function<'a> {
             .for_each(|&id| uses[id as usize] += 1);
 
         let home = |(id, step): (usize, &Step)| match *step {
-            Step::Constant(index) => Held::at(Address {
-                base: Base::Constants,
-                offset: index as usize * SLOT,
-                bytes: SLOT,
-            }),
+            Step::Constant(index) => Held::at(Address::new(
+                Base::Constants,
+                index as usize * size_of::<Group>(),
+                frame.assembler.vector_bytes(),
+            )),
             Step::Apply(..) if uses[id] == 0 => Held::default(),
             _ if varying[id] => Held::default(),
             _ => Held::at(frame.reserve(1)),
         };
         let mut steady: Vec<_> = program.steps.iter().enumerate().map(home).collect();
 
-        let needed = (most_live(program, &varying) * style.loops[0] + 1).max(UNPINNED);
+        let needed = (most_live(program, &varying) * style.passes + 1).max(UNPINNED);
         let mut candidates: Vec<_> = (0..uses.len())
             .filter(|&id| !varying[id] && uses[id] > 0)
             .collect();
         candidates.sort_by_key(|&id| Reverse(uses[id]));
-        for (id, register) in candidates.into_iter().zip((needed..REGISTERS).rev()) {
+        for (id, register) in candidates
+            .into_iter()
+            .zip((needed..style.level.registers()).rev())
+        {
             (steady[id].register, steady[id].pinned) = (Some(register), true);
         }
         Self {
@@ -114,8 +119,7 @@ impl<'a> Function<'a> {
     fn load_pinned(&mut self, chosen: impl Fn(&Step) -> bool) {
         for (held, step) in self.steady.iter().zip(&self.program.steps) {
             if let (Some(register), Some(home), true) = (held.register, held.memory, chosen(step)) {
-                let from = self.frame.operand(home);
-                instruction::load(&mut self.frame.assembler, ymm(register), from, SLOT);
+                self.frame.load(self.frame.assembler.vector(register), home);
             }
         }
     }
@@ -135,20 +139,19 @@ impl<'a> Function<'a> {
                 Step::Constant(_) => {}
                 Step::Load(place) => {
                     let (register, size) = (
-                        ymm(held.register.unwrap_or(0)),
+                        self.frame.assembler.vector(held.register.unwrap_or(0)),
                         self.program.port(place).size,
                     );
                     let from = address(self.frame.pointer(place.operand as usize), 0);
-                    instruction::broadcast(&mut self.frame.assembler, register, from, size);
+                    transfer::broadcast(&mut self.frame.assembler, register, from, size);
                     if let (None, Some(home)) = (held.register, held.memory) {
-                        let to = self.frame.operand(home);
-                        instruction::store(&mut self.frame.assembler, to, register, SLOT);
+                        self.frame.store(home, register, false);
                     }
                 }
                 Step::Apply(op, arguments) => {
                     values[id] = Held::default();
                     actions.push(Action::Apply {
-                        op,
+                        form: op.into(),
                         arguments: arguments.map(|id| id as usize),
                         result: id,
                     });
@@ -160,13 +163,13 @@ impl<'a> Function<'a> {
                 }
             }
         }
-        emit_run(&mut self.frame, values, &actions);
+        emit_run(&mut self.frame, values, actions);
         self.load_pinned(|step| matches!(step, Step::Apply(..)));
     }
 
     /// Runs this many passes at a time, if they fit in the row; with `repeats`, while they do.
     fn whole_passes(&mut self, passes: usize, repeats: bool) {
-        let columns = (passes * LANES) as i32;
+        let columns = (passes * self.style.level.lanes()) as i32;
         let assembler = &mut self.frame.assembler;
         let [again, done] = ["passes", "passes_end"].map(|name| assembler.label(name));
         emit!(
@@ -180,21 +183,12 @@ impl<'a> Function<'a> {
         if repeats {
             assembler.bind(again);
         }
-        if self.style.streams && passes == self.style.loops[0] {
+        if self.style.streams && passes == self.style.passes {
             self.prefetch_inputs(passes);
         }
-        let program = self.program;
-        self.emit_passes(passes, self.style.streams, |place, pass| {
-            let port = program.port(place);
-            let offset = pass * LANES * port.size + usize::from(place.part) * SLOT;
-            Address {
-                base: Base::Pass(place.operand as usize),
-                offset,
-                bytes: port.group_bytes(),
-            }
-        });
+        self.emit_passes(passes, self.style.streams, self.in_operands());
         let assembler = &mut self.frame.assembler;
-        emit!(assembler, Add_rm64_imm8, COLUMN, columns);
+        emit!(assembler, Add_rm64_imm32, COLUMN, columns);
         if repeats {
             emit!(assembler, Cmp_r64_rm64, COLUMN, LIMIT);
             assembler.branch(Code::Jle_rel32_64, again);
@@ -202,16 +196,25 @@ impl<'a> Function<'a> {
         assembler.bind(done);
     }
 
+    /// Where each pass from the current column on finds a place.
+    pub fn in_operands(&self) -> impl Fn(Place, usize) -> Address + use<'a> {
+        let (program, lanes) = (self.program, self.style.level.lanes());
+        move |place, pass| {
+            let port = program.port(place);
+            let bytes = port.group_bytes(lanes);
+            let offset = pass * lanes * port.size + usize::from(place.part) * bytes;
+            Address::new(Base::Pass(place.operand as usize), offset, bytes)
+        }
+    }
+
     /// Asks early for inputs that come from memory. A prefetch past an operand's end is harmless.
     fn prefetch_inputs(&mut self, passes: usize) {
         let inputs = &self.program.ports[..self.program.inputs()];
         for (operand, port) in inputs.iter().enumerate() {
-            for line in (0..passes * LANES * port.column_stride()).step_by(CACHE_LINE) {
-                let ahead = Address {
-                    base: Base::Pass(operand),
-                    offset: PREFETCH_BYTES + line,
-                    bytes: CACHE_LINE,
-                };
+            for line in
+                (0..passes * self.style.level.lanes() * port.column_stride()).step_by(CACHE_LINE)
+            {
+                let ahead = Address::new(Base::Pass(operand), PREFETCH_BYTES + line, CACHE_LINE);
                 let ahead = self.frame.operand(ahead);
                 emit!(self.frame.assembler, Prefetcht0_m8, ahead);
             }
@@ -220,7 +223,7 @@ impl<'a> Function<'a> {
 
     /// Emits passes side by side. Many are staggered a little, so that they do not all want the
     /// same execution unit, or the most registers, at once.
-    fn emit_passes(
+    pub fn emit_passes(
         &mut self,
         passes: usize,
         streams: bool,
@@ -250,7 +253,7 @@ impl<'a> Function<'a> {
                     Some((result, Step::Apply(op, arguments))) => {
                         let arguments = arguments.map(|argument| id(argument, pass));
                         actions.push(Action::Apply {
-                            op,
+                            form: op.into(),
                             arguments,
                             result,
                         });
@@ -267,152 +270,7 @@ impl<'a> Function<'a> {
                 }
             }
         }
-        emit_run(&mut self.frame, values, &actions);
-    }
-
-    /// Runs the last one to seven columns on copies in the stack.
-    fn partial_pass(&mut self) {
-        let program = self.program;
-        let copies: Vec<_> = program
-            .ports
-            .iter()
-            .map(|port| self.frame.reserve(port.size.div_ceil(4)).offset)
-            .collect();
-        let assembler = &mut self.frame.assembler;
-        let label = assembler.label("partial_pass");
-        assembler.bind(label);
-
-        let mut loads: Vec<_> = program
-            .steps
-            .iter()
-            .filter_map(|step| match *step {
-                Step::Load(place) if program.port(place).along == Along::Columns => Some(place),
-                _ => None,
-            })
-            .collect();
-        loads.sort_by_key(|&place| (program.port(place).size, place.part));
-        let (narrow, wide) =
-            loads.split_at(loads.partition_point(|&place| program.port(place).size < 4));
-        for alike in
-            wide.chunk_by(|&a, &b| (program.port(a).size, a.part) == (program.port(b).size, b.part))
-        {
-            self.masked_loads(alike, &copies);
-        }
-        for place in narrow {
-            // Stale bytes in the unused lanes could be slow numbers, or call for a helper.
-            let (assembler, register) = (&mut self.frame.assembler, ymm(0));
-            emit!(
-                assembler,
-                VEX_Vxorps_ymm_ymm_ymmm256,
-                register,
-                register,
-                register
-            );
-            instruction::store(
-                assembler,
-                address(Register::RSP, copies[place.operand as usize]),
-                register,
-                SLOT,
-            );
-        }
-        self.copy_in_pieces(narrow, &copies, true);
-        self.emit_passes(1, false, |place, _| {
-            let offset = copies[place.operand as usize] + usize::from(place.part) * SLOT;
-            Address {
-                base: Base::Stack,
-                offset,
-                bytes: program.port(place).group_bytes(),
-            }
-        });
-        let results: Vec<_> = program
-            .stores
-            .iter()
-            .map(|&(place, _)| place)
-            .filter(|place| place.part == 0)
-            .collect();
-        self.copy_in_pieces(&results, &copies, false);
-    }
-
-    /// Copies to the stack the same part of operands whose elements have one size, 4 or 8 bytes.
-    fn masked_loads(&mut self, places: &[Place], copies: &[usize]) {
-        let (size, skipped) = (
-            self.program.port(places[0]).size,
-            usize::from(places[0].part) * SLOT,
-        );
-        let (mask, data) = (ymm(0), ymm(1));
-        let assembler = &mut self.frame.assembler;
-        emit!(assembler, Mov_r64_rm64, LIMIT, COLUMN);
-        emit!(assembler, Sub_r64_rm64, LIMIT, COLUMNS);
-        emit!(
-            assembler,
-            Mov_r64_imm64,
-            SCRATCH,
-            TAIL_MASKS.as_ptr() as u64
-        );
-        instruction::load(
-            assembler,
-            mask,
-            indexed(SCRATCH, LIMIT, size, size_of_val(&TAIL_MASKS[0]) + skipped),
-            SLOT,
-        );
-        for place in places {
-            let operand = place.operand as usize;
-            let from = self.frame.operand(Address {
-                base: Base::Pass(operand),
-                offset: skipped,
-                bytes: SLOT,
-            });
-            emit!(
-                self.frame.assembler,
-                VEX_Vmaskmovps_ymm_ymm_m256,
-                data,
-                mask,
-                from
-            );
-            instruction::store(
-                &mut self.frame.assembler,
-                address(Register::RSP, copies[operand] + skipped),
-                data,
-                SLOT,
-            );
-        }
-    }
-
-    /// Copies the last columns to or from the stack, one piece for each binary digit of their count.
-    /// Masked stores are slow on AMD processors, and masks exist only for whole words.
-    fn copy_in_pieces(&mut self, places: &[Place], copies: &[usize], inward: bool) {
-        if places.is_empty() {
-            return;
-        }
-        // `LIMIT` counts the columns copied, and `COLUMN` moves with it until the end.
-        emit!(self.frame.assembler, Xor_r64_rm64, LIMIT, LIMIT);
-        for piece in [4, 2, 1] {
-            let skip = self.frame.assembler.label("piece_end");
-            emit!(self.frame.assembler, Test_rm64_imm32, COLUMNS, piece as i32);
-            self.frame.assembler.branch(Code::Je_rel32_64, skip);
-            for &place in places {
-                let (operand, size) = (place.operand as usize, self.program.port(place).size);
-                let bytes = piece * size;
-                let outside = self.frame.operand(Address {
-                    base: Base::Pass(operand),
-                    offset: 0,
-                    bytes,
-                });
-                let inside = indexed(Register::RSP, LIMIT, size, copies[operand]);
-                let (from, to) = if inward {
-                    (outside, inside)
-                } else {
-                    (inside, outside)
-                };
-                instruction::load(&mut self.frame.assembler, ymm(0), from, bytes);
-                instruction::store(&mut self.frame.assembler, to, ymm(0), bytes);
-            }
-            for counter in [LIMIT, COLUMN] {
-                emit!(self.frame.assembler, Add_rm64_imm8, counter, piece as i32);
-            }
-            self.frame.assembler.bind(skip);
-        }
-        emit!(self.frame.assembler, Sub_r64_rm64, COLUMN, LIMIT);
+        emit_run(&mut self.frame, values, actions);
     }
 }
 

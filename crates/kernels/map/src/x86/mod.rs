@@ -1,19 +1,24 @@
-//! Turns a lane program into AVX2 machine code, and keeps it for the whole process.
+//! Turns a lane program into AVX2 or AVX-512 machine code, and keeps it for the whole process.
 
 mod assembler;
+mod ending;
 mod frame;
 mod function;
 mod instruction;
+mod opcodes;
+mod peephole;
 mod registers;
+mod transfer;
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use memmap2::{Mmap, MmapMut};
 use rustc_hash::FxHashMap;
+use tremula_kernel::Level;
 
 use crate::{
     Rows,
-    lane::{Group, LANES, Program},
+    lane::{Group, Program},
 };
 
 /// Longer programs are interpreted, which keeps the time to plan them small.
@@ -27,24 +32,49 @@ const MOST_IDLE: usize = 1024;
 
 /// The choices that a function is generated with.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Style {
-    /// How many passes each loop interleaves, so that they hide each other's latency. More than
-    /// six lose more to spills than they gain.
-    loops: &'static [usize],
+struct Style {
+    level: Level,
+    /// How many passes the main loop interleaves, so that they hide each other's latency.
+    passes: usize,
+    /// With masks, the passes that a usual row has left after that loop. They are interleaved too.
+    ending: usize,
     /// Whether results, which must then be aligned, are stored past the cache.
     streams: bool,
 }
 
 impl Style {
-    pub fn new(program: &Program, columns: usize, streams: bool) -> Self {
-        let most = (UNROLLED_STEPS / program.steps.len().max(1)).min(columns / LANES);
-        let loops: &[usize] = match most {
-            6.. if columns >= LONG_ROW => &[6, 1],
-            4.. => &[4, 2, 1],
-            2.. => &[2, 1],
-            _ => &[1],
+    fn new(program: &Program, level: Level, columns: usize, streams: bool) -> Self {
+        let (room, lanes) = (UNROLLED_STEPS / program.steps.len().max(1), level.lanes());
+        let (passes, ending) = if level == Level::Avx512 {
+            let most = room.clamp(1, 8);
+            let all = columns.div_ceil(lanes).max(1);
+            let even = all.div_ceil(all.div_ceil(most));
+            match columns {
+                LONG_ROW.. => (most, 0),
+                _ => (even, (columns % (even * lanes)).div_ceil(lanes)),
+            }
+        } else {
+            // With 16 registers, more than six passes lose more to spills than they gain.
+            match room.min(columns / lanes) {
+                6.. if columns >= LONG_ROW => (6, 0),
+                most => (1 << most.clamp(1, 4).ilog2(), 0),
+            }
         };
-        Self { loops, streams }
+        Self {
+            level,
+            passes,
+            ending,
+            streams,
+        }
+    }
+
+    /// The passes that each loop over whole vectors interleaves.
+    fn loops(self) -> Vec<usize> {
+        match (self.level, self.passes) {
+            (Level::Avx512, passes) | (_, passes @ 1) => vec![passes],
+            (_, 4) => vec![4, 2, 1],
+            (_, passes) => vec![passes, 1],
+        }
     }
 }
 
@@ -64,12 +94,14 @@ struct Cache {
 }
 
 impl Code {
-    /// The function for a program, unless that is too large or the system refuses executable memory.
-    pub fn of(program: &Program, style: Style) -> Option<Arc<Self>> {
+    /// The function for a program whose rows usually have `columns`, unless the program is too
+    /// large, the level too low, or the system refuses executable memory.
+    pub fn of(program: &Program, level: Level, columns: usize, streams: bool) -> Option<Arc<Self>> {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-        if program.steps.len() > MOST_STEPS {
+        if program.steps.len() > MOST_STEPS || level < Level::Avx2 {
             return None;
         }
+        let style = Style::new(program, level, columns, streams);
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (Arc::new(program.clone()), style);
         if let Some(code) = cache().functions.get(&key) {
@@ -97,6 +129,11 @@ impl Code {
 
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// The elements in a pass.
+    pub fn lanes(&self) -> usize {
+        self.style.level.lanes()
     }
 
     pub fn listing(&self, constants: &[Group]) -> String {

@@ -7,11 +7,11 @@ use iced_x86::Register;
 
 use super::{
     frame::{Address, Frame},
-    instruction::{self, Fused, Source},
+    instruction::{self, Form, Source},
+    peephole,
 };
-use crate::lane::{Op, Width};
+use crate::lane::Op;
 
-pub(super) const REGISTERS: usize = 16;
 const NEVER: usize = usize::MAX;
 /// A value that is used again within this many actions is worth a spare register.
 const SOON: usize = 16;
@@ -21,7 +21,7 @@ pub(super) type Id = usize;
 
 pub(super) enum Action {
     Apply {
-        op: Op,
+        form: Form,
         arguments: [Id; 3],
         result: Id,
     },
@@ -33,9 +33,11 @@ pub(super) enum Action {
 }
 
 impl Action {
-    fn arguments(&self) -> &[Id] {
+    pub fn arguments(&self) -> &[Id] {
         match self {
-            Self::Apply { op, arguments, .. } => &arguments[..op.arity()],
+            Self::Apply {
+                form, arguments, ..
+            } => &arguments[..form.arity()],
             Self::Store { value, .. } => std::slice::from_ref(value),
         }
     }
@@ -62,12 +64,11 @@ impl Held {
     }
 }
 
-pub(super) fn ymm(index: usize) -> Register {
-    Register::YMM0 + index as u32
-}
-
 /// Emits the actions. `values` says where those are that no action computes.
-pub(super) fn emit_run(frame: &mut Frame, mut values: Vec<Held>, actions: &[Action]) {
+pub(super) fn emit_run(frame: &mut Frame, mut values: Vec<Held>, mut actions: Vec<Action>) {
+    if frame.assembler.is_wide() {
+        actions = peephole::fuse(actions, values.len());
+    }
     values.iter_mut().for_each(|held| held.next_use = NEVER);
     let mut later_uses = vec![[NEVER; 3]; actions.len()];
     for (time, action) in actions.iter().enumerate().rev() {
@@ -79,7 +80,7 @@ pub(super) fn emit_run(frame: &mut Frame, mut values: Vec<Held>, actions: &[Acti
             .iter()
             .for_each(|&id| values[id].next_use = time);
     }
-    let mut owners = [None; REGISTERS];
+    let mut owners = vec![None; frame.assembler.level.registers()];
     for (id, held) in values.iter().enumerate() {
         if let Some(register) = held.register {
             owners[register] = Some(id);
@@ -107,7 +108,7 @@ pub(super) fn emit_run(frame: &mut Frame, mut values: Vec<Held>, actions: &[Acti
 struct Allocator<'a, 'b> {
     frame: &'a mut Frame<'b>,
     values: Vec<Held>,
-    owners: [Option<Id>; REGISTERS],
+    owners: Vec<Option<Id>>,
     /// The registers that the current action reads, as bits.
     locked: u32,
     time: usize,
@@ -118,59 +119,57 @@ impl Allocator<'_, '_> {
         match *action {
             Action::Store { value, to, streams } => {
                 let from = self.register_of(value);
-                let operand = self.frame.operand(to);
-                let store = if streams {
-                    instruction::stream
-                } else {
-                    instruction::store
-                };
-                store(&mut self.frame.assembler, operand, from, to.bytes);
+                self.frame.store(to, from, streams);
                 self.release(&[value]);
             }
             Action::Apply {
-                op: Op::MulAdd(width),
+                form,
                 arguments,
                 result,
-            } => self.mul_add(width, arguments, result),
+            } if form.overwrites() => self.overwrite(form, arguments, result),
             Action::Apply {
-                op,
+                form,
                 arguments,
                 result,
-            } => self.apply(op, arguments, result),
+            } => self.apply(form, arguments, result),
         }
     }
 
-    fn apply(&mut self, op: Op, mut arguments: [Id; 3], result: Id) {
-        if op.commutes()
+    fn vector(&self, index: usize) -> Register {
+        self.frame.assembler.vector(index)
+    }
+
+    fn apply(&mut self, form: Form, mut arguments: [Id; 3], result: Id) {
+        if form.commutes()
             && self.values[arguments[0]].register.is_none()
             && self.values[arguments[1]].register.is_some()
         {
             arguments.swap(0, 1);
         }
-        let flexible = instruction::memory_argument(op);
+        let (arguments, flexible) = (&arguments[..form.arity()], form.memory_argument());
         let mut registers = [Register::None; 3];
-        for index in (0..op.arity()).filter(|&index| Some(index) != flexible) {
+        for index in (0..arguments.len()).filter(|&index| Some(index) != flexible) {
             registers[index] = self.register_of(arguments[index]);
         }
         let source = flexible.map_or(Source::Register(registers[0]), |index| {
             self.source_of(arguments[index])
         });
         // A spill for the result must not take the slot that this instruction is about to read.
-        self.release_registers(&arguments[..op.arity()]);
-        let target = ymm(self.take_register(result));
-        match op {
-            Op::Call(helper) => self.frame.call(helper, target, registers, None),
-            Op::CallWhere(helper) => self
-                .frame
-                .call(helper, target, registers, Some(registers[2])),
-            _ => instruction::apply(&mut self.frame.assembler, op, target, registers, source),
-        }
-        self.release(&arguments[..op.arity()]);
+        self.release_registers(arguments);
+        let target = match form {
+            Form::Test(_) => instruction::TESTED,
+            _ => {
+                let target = self.take_register(result);
+                self.vector(target)
+            }
+        };
+        instruction::apply(self.frame, form, target, registers, source);
+        self.release(arguments);
     }
 
     /// The instruction overwrites one of its arguments, so the one that costs least to lose is
     /// chosen: one that is finished with, or else one that has to be loaded anyway.
-    fn mul_add(&mut self, width: Width, arguments: [Id; 3], result: Id) {
+    fn overwrite(&mut self, form: Form, arguments: [Id; 3], result: Id) {
         let in_register =
             |allocator: &Self, index: usize| allocator.values[arguments[index]].register;
         let finished =
@@ -187,21 +186,14 @@ impl Allocator<'_, '_> {
         if in_register(self, other).is_none() {
             (other, last) = (last, other);
         }
-        let form = match (lost, last) {
-            (2, _) => Fused::AddendAndFactor,
-            (_, 2) => Fused::FactorAndAddend,
-            _ => Fused::FactorAndFactor,
-        };
+        let order = [lost, other, last];
         let other = self.register_of(arguments[other]);
         let target = reused.unwrap_or_else(|| self.copy_of(arguments[lost], result));
-        let source = self.source_of(arguments[last]);
-        instruction::mul_add(
-            &mut self.frame.assembler,
-            width,
-            form,
-            [ymm(target), other],
-            source,
+        let (registers, source) = (
+            [self.vector(target), other],
+            self.source_of(arguments[last]),
         );
+        instruction::overwrite(&mut self.frame.assembler, form, order, registers, source);
         self.release(&arguments);
         self.assign(target, result);
     }
@@ -209,11 +201,11 @@ impl Allocator<'_, '_> {
     /// A register for `result` that starts with the value of `id`.
     fn copy_of(&mut self, id: Id, result: Id) -> usize {
         let target = self.take_register(result);
-        let source = self.source_of(id);
+        let (copy, source) = (self.vector(target), self.source_of(id));
         instruction::apply(
-            &mut self.frame.assembler,
-            Op::Copy,
-            ymm(target),
+            self.frame,
+            Op::Copy.into(),
+            copy,
             [Register::None; 3],
             source,
         );
@@ -226,13 +218,12 @@ impl Allocator<'_, '_> {
 
     fn register_of(&mut self, id: Id) -> Register {
         if let Some(register) = self.values[id].register {
-            return ymm(register);
+            return self.vector(register);
         }
-        let register = ymm(self.take_register(id));
+        let register = self.take_register(id);
         let address = self.values[id].memory.expect("a value is somewhere");
-        let from = self.frame.operand(address);
-        instruction::load(&mut self.frame.assembler, register, from, address.bytes);
-        register
+        self.frame.load(self.vector(register), address);
+        self.vector(register)
     }
 
     /// A value that is soon needed again is loaded if that displaces nothing.
@@ -241,7 +232,9 @@ impl Allocator<'_, '_> {
         let spare = || self.owners.iter().filter(|owner| owner.is_none()).count() > 1;
         match held.memory {
             Some(address)
-                if held.register.is_none() && (held.next_use > self.time + SOON || !spare()) =>
+                if held.register.is_none()
+                    && address.mask.is_none()
+                    && (held.next_use > self.time + SOON || !spare()) =>
             {
                 Source::Memory(self.frame.operand(address))
             }
@@ -263,7 +256,8 @@ impl Allocator<'_, '_> {
     }
 
     fn evict(&mut self) -> usize {
-        let owned = (0..REGISTERS).filter_map(|register| Some((register, self.owners[register]?)));
+        let owned =
+            (0..self.owners.len()).filter_map(|register| Some((register, self.owners[register]?)));
         let movable = owned
             .filter(|&(register, id)| self.locked & 1 << register == 0 && !self.values[id].pinned);
         // A value that is in memory too leaves without a store, and is worth losing sooner.
@@ -279,8 +273,7 @@ impl Allocator<'_, '_> {
         if held.memory.is_none() {
             let slot = self.frame.take_slot();
             (held.memory, held.spilled) = (Some(slot), true);
-            let to = self.frame.operand(slot);
-            instruction::store(&mut self.frame.assembler, to, ymm(register), slot.bytes);
+            self.frame.store(slot, self.vector(register), false);
         }
         register
     }

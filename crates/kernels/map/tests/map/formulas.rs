@@ -222,7 +222,7 @@ fn the_listing_shows_the_simplified_loop() {
     );
     if let Some(listing) = listing {
         assert!(
-            listing.contains("vmulps ymm") && listing.contains("0x3f000000, 0.5"),
+            listing.contains("vmulps ") && listing.contains("0x3f000000, 0.5"),
             "{listing}"
         );
         assert!(

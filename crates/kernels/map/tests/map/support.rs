@@ -111,7 +111,7 @@ impl Input {
     }
 }
 
-/// Each output of a block, after checking that generated code and every level's interpreter agree.
+/// Each output of a block, after checking that every level's generated code and interpreter agree.
 pub fn run_block(
     formula: &Formula,
     inputs: &[Input],
@@ -143,17 +143,17 @@ pub fn run_block(
     };
     let results = run(BlockKernel::new(formula, &along, &machine()));
     for level in Level::available() {
-        let interpreted = run(BlockKernel::interpreted(
-            formula,
-            &along,
-            &Machine::typical(level, 1),
-        ));
-        for ((&ty, ours), theirs) in types.iter().zip(&results).zip(interpreted) {
-            let differs = (0..ours.len()).find(|&at| !same(ty, ours[at], theirs[at]));
-            assert_eq!(
-                differs, None,
-                "the {level} interpreter differs on {rows}x{columns} of\n{formula}"
-            );
+        let machine = Machine::typical(level, 1);
+        let kernels = [BlockKernel::interpreted, BlockKernel::new];
+        for kernel in kernels.map(|plan| plan(formula, &along, &machine)) {
+            let method = kernel.to_string();
+            for ((&ty, ours), theirs) in types.iter().zip(&results).zip(run(kernel)) {
+                let differs = (0..ours.len()).find(|&at| !same(ty, ours[at], theirs[at]));
+                assert_eq!(
+                    differs, None,
+                    "{method} for {level} differs on {rows}x{columns} of\n{formula}"
+                );
+            }
         }
     }
     results
