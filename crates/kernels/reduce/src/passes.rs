@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use tremula_kernel::{Buffers, Kernel, Machine, Routine};
+use tremula_kernel::{Buffers, Kernel, MAX_LANES, Machine, Routine};
 use tremula_moves::nest::{self, Axis};
 
 use crate::{
-    fold::{LANES, Op},
+    fold::{Op, lanes},
     job::{Job, Workspace, identity, reach},
     sweep::{self, Direction, MOST_GROUPS, MOST_SPREAD, STRIP_BYTES, Sweep},
 };
@@ -20,8 +20,10 @@ const LEAST_CUT_ROWS: usize = 256;
 const LEAST_PART_BYTES: usize = 64 << 10;
 /// The widest run of results that counts as one piece of work.
 const WIDE_BYTES: usize = 4096;
-/// The elements that the loop over columns takes at once.
-const NARROW: usize = 4 * LANES;
+/// Rows of this length repay the folding of their lanes, whatever else is reduced.
+const LONG_ROW: usize = 32;
+/// A shorter run of elements is seldom the best axis for a vector.
+const SHORT_RUN: usize = 8;
 
 pub fn plan(jobs: Vec<Job>, mut workspace: Workspace, machine: &Machine) -> Routine {
     let (mut phases, mut steps) = (Vec::<Phase>::new(), Vec::new());
@@ -94,7 +96,7 @@ impl Cut {
     }
 }
 
-fn choose(job: &mut Job, leader: usize) -> Choice {
+fn choose(job: &mut Job, leader: usize, lanes: usize) -> Choice {
     let reach = |axis: &Axis| reach(axis, leader);
     let element = job.places[leader].ty.size();
     let outer_volume = nest::volume(&job.reduced) / job.reduced.last().map_or(1, |axis| axis.size);
@@ -105,10 +107,10 @@ fn choose(job: &mut Job, leader: usize) -> Choice {
     };
     let Some(inner) = job.reduced.pop_if(is_innermost) else {
         let width = job.kept.last().map_or(1, |axis| axis.size);
-        return down_columns(job, leader, width, Vec::new());
+        return down_columns(job, leader, lanes, width, Vec::new());
     };
-    if inner.size >= NARROW
-        || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= LANES)
+    if inner.size >= LONG_ROW
+        || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= SHORT_RUN)
     {
         return along_rows(job, inner);
     }
@@ -117,17 +119,17 @@ fn choose(job: &mut Job, leader: usize) -> Choice {
     match job.kept.last() {
         Some(kept)
             if reach(kept) <= MOST_SPREAD * element
-                && kept.size >= LANES
-                && outer_volume <= NARROW =>
+                && kept.size >= lanes
+                && outer_volume <= LONG_ROW =>
         {
             let width = kept.size;
             job.reduced.push(inner);
-            down_columns(job, leader, width, Vec::new())
+            down_columns(job, leader, lanes, width, Vec::new())
         }
         kept => {
             let joins = kept.filter(|kept| reach(kept) == inner.size * element);
             let width = inner.size * joins.map_or(1, |kept| kept.size);
-            down_columns(job, leader, width, vec![inner])
+            down_columns(job, leader, lanes, width, vec![inner])
         }
     }
 }
@@ -138,7 +140,7 @@ fn along_rows(job: &mut Job, inner: Axis) -> Choice {
         STRIP_BYTES / job.total.size(),
     );
     let cut = if inner.size > limit {
-        Some(Cut::new(inner, limit, 2 * NARROW, 1))
+        Some(Cut::new(inner, limit, 8 * MAX_LANES, 1))
     } else {
         job.reduced.push(inner);
         None
@@ -150,12 +152,20 @@ fn along_rows(job: &mut Job, inner: Axis) -> Choice {
     }
 }
 
-fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Axis>) -> Choice {
+fn down_columns(
+    job: &mut Job,
+    leader: usize,
+    lanes: usize,
+    width: usize,
+    mut deferred: Vec<Axis>,
+) -> Choice {
+    // The elements that the loop takes at once.
+    let narrow = 4 * lanes;
     let element = job.places[leader].ty.size();
-    let touch = |rows: &Axis| reach(rows, leader) == width * element && rows.size >= 4 * NARROW;
+    let touch = |rows: &Axis| reach(rows, leader) == width * element && rows.size >= 128;
     let abreast = match job.reduced.last() {
-        Some(rows) if width < NARROW && touch(rows) => {
-            let wanted = (4 * NARROW).div_ceil(width).next_power_of_two();
+        Some(rows) if width < narrow && touch(rows) => {
+            let wanted = (4 * narrow).div_ceil(width).next_power_of_two();
             wanted.min(1 << (rows.size / 16).ilog2())
         }
         _ => 1,
@@ -207,7 +217,7 @@ fn pass(mut job: Job, workspace: &mut Workspace, machine: &Machine) -> (Vec<Swee
         direction,
         cut,
         mut deferred,
-    } = choose(&mut job, leader);
+    } = choose(&mut job, leader, lanes(machine.level));
     if cut.is_none() && deferred.is_empty() {
         return (vec![Sweep::new(job, leader, direction, machine)], None);
     }

@@ -1,114 +1,109 @@
 //! The vectors that totals are kept in, and how stored elements are loaded into them.
 
 use tremula_kernel::{
-    BFloat16s, Halves, Vector,
-    fearless_simd::{
-        f32x4, f32x8, f64x4, f64x8, i32x4, i32x8, i64x4, i64x8, u32x4, u32x8, u64x4, u64x8,
-    },
+    BFloat16s, Halves, Level,
+    fearless_simd::{f64x8, i64x8, u64x8},
     prelude::*,
 };
 
-use super::LANES;
+/// A type of totals.
+pub trait Total: Copy {
+    /// A level's own vector, or eight lanes of a 64-bit type.
+    type Vector<S: Isa>: SimdBase<S, Element = Self>;
 
-/// A vector of totals.
-pub trait Lanes<S: Isa>: SimdBase<S> {
     /// Negative for floats, since only that leaves every sum as it is.
-    const ZERO: Self::Element;
-    const ONE: Self::Element;
-    const LEAST: Self::Element;
-    const GREATEST: Self::Element;
+    const ZERO: Self;
+    const ONE: Self;
+    const LEAST: Self;
+    const GREATEST: Self;
 
     /// The lesser in each lane, passing NaN on.
-    fn lesser(self, other: Self) -> Self;
+    fn lesser<S: Isa>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// The greater in each lane, passing NaN on.
-    fn greater(self, other: Self) -> Self;
+    fn greater<S: Isa>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
 }
 
-macro_rules! lanes {
-    ($($vector:ident)*: $zero:literal, $one:literal, $least:ident, $greatest:ident, $pick:ident) => {$(
-        impl<S: Isa> Lanes<S> for $vector<S> {
-            const ZERO: Self::Element = $zero;
-            const ONE: Self::Element = $one;
-            const LEAST: Self::Element = Self::Element::$least;
-            const GREATEST: Self::Element = Self::Element::$greatest;
+macro_rules! totals {
+    ($($ty:ty => $vector:ty),*; $zero:literal, $one:literal, $least:ident, $greatest:ident, $pick:ident) => {$(
+        impl Total for $ty {
+            type Vector<S: Isa> = $vector;
+
+            const ZERO: Self = $zero;
+            const ONE: Self = $one;
+            const LEAST: Self = Self::$least;
+            const GREATEST: Self = Self::$greatest;
 
             #[inline(always)]
-            fn lesser(self, other: Self) -> Self {
-                $pick!(self, other, min)
+            fn lesser<S: Isa>(a: $vector, b: $vector) -> $vector {
+                $pick!($vector, a, b, min)
             }
 
             #[inline(always)]
-            fn greater(self, other: Self) -> Self {
-                $pick!(self, other, max)
+            fn greater<S: Isa>(a: $vector, b: $vector) -> $vector {
+                $pick!($vector, a, b, max)
             }
         }
     )*};
 }
 
 macro_rules! pick_integer {
-    ($a:ident, $b:ident, $extreme:ident) => {
+    ($vector:ty, $a:ident, $b:ident, $extreme:ident) => {
         $a.$extreme($b)
     };
 }
 
+/// The instructions of x86-64 give their second operand if either is NaN.
 macro_rules! pick_float {
-    ($a:ident, $b:ident, $extreme:ident) => {
-        if cfg!(target_arch = "x86_64") {
-            // These instructions give their second operand if either is NaN, and more set bits
-            // leave a NaN a NaN.
-            Self::from_bits($a.$extreme($b).to_bits() | $b.$extreme($a).to_bits())
+    ($vector:ty, $a:ident, $b:ident, $extreme:ident) => {
+        if S::LEVEL == Level::Avx512 {
+            // With masks, the choice is free.
+            $b.is_nan().select($b, $b.$extreme($a))
+        } else if cfg!(target_arch = "x86_64") {
+            // More set bits leave a NaN a NaN.
+            <$vector>::from_bits($a.$extreme($b).to_bits() | $b.$extreme($a).to_bits())
         } else {
             ($a.is_nan() | $b.is_nan()).select($a + $b, $a.$extreme($b))
         }
     };
 }
 
-lanes!(f32x8 f32x4 f64x8 f64x4: -0.0, 1.0, NEG_INFINITY, INFINITY, pick_float);
-lanes!(i32x8 i32x4 u32x8 u32x4 i64x8 i64x4 u64x8 u64x4: 0, 1, MIN, MAX, pick_integer);
+totals!(f32 => S::f32s, f64 => f64x8<S>; -0.0, 1.0, NEG_INFINITY, INFINITY, pick_float);
+totals!(i32 => S::i32s, u32 => S::u32s, i64 => i64x8<S>, u64 => u64x8<S>; 0, 1, MIN, MAX, pick_integer);
 
-/// A stored type. Every level loads [`LANES`] of them at once, so all sum in the same order.
-pub trait Source {
+/// The vector that a stored type is loaded into.
+pub type Totals<S, T> = <<T as Source>::Total as Total>::Vector<S>;
+
+/// A stored type.
+pub trait Source: Copy {
     type Element: Copy + Default;
-    type Totals<S: Isa>: Lanes<S> + SimdSplit<S, Split: Lanes<S>>;
+    type Total: Total;
 
     /// # Safety
-    /// [`LANES`] elements can be read.
-    unsafe fn load<S: Isa>(simd: S, from: *const Self::Element) -> Self::Totals<S>;
+    /// A vector's elements can be read.
+    unsafe fn load<S: Isa>(simd: S, from: *const Self::Element) -> Totals<S, Self>;
 }
 
 macro_rules! sources {
-    ($($name:ty: $element:ty => $vector:ident, |$simd:ident, $from:ident| $lanes:expr;)*) => {$(
+    ($($name:ty: $element:ty => $total:ty, |$simd:pat_param, $from:ident| $lanes:expr;)*) => {$(
         impl Source for $name {
             type Element = $element;
-            type Totals<S: Isa> = $vector<S>;
+            type Total = $total;
 
             #[inline(always)]
-            unsafe fn load<S: Isa>($simd: S, $from: *const $element) -> $vector<S> {
-                // SAFETY: the caller vouches for the elements, and no others are read.
-                $vector::load_array($simd, unsafe { $lanes })
+            unsafe fn load<S: Isa>($simd: S, $from: *const $element) -> Totals<S, Self> {
+                // SAFETY: the caller vouches for the elements, and a vector is laid out as its lanes.
+                unsafe { $lanes }
             }
         }
     )*};
+    ($($ty:ty),*) => {
+        sources! { $($ty: $ty => $ty, |_, from| from.cast::<Totals<S, Self>>().read_unaligned();)* }
+    };
 }
 
+sources!(f32, f64, i32, u32, i64, u64);
 sources! {
-    f32: f32 => f32x8, |simd, from| *from.cast();
-    f64: f64 => f64x8, |simd, from| *from.cast();
-    i32: i32 => i32x8, |simd, from| *from.cast();
-    u32: u32 => u32x8, |simd, from| *from.cast();
-    i64: i64 => i64x8, |simd, from| *from.cast();
-    u64: u64 => u64x8, |simd, from| *from.cast();
-    u8: u8 => u32x8, |simd, from| joined::<S, S::u32s>(#[inline(always)] |at| simd.load_u8(from.add(at)));
-    Halves: u16 => f32x8, |simd, from| joined::<S, Vector<S>>(#[inline(always)] |at| Halves.load(simd, from.add(at)));
-    BFloat16s: u16 => f32x8, |simd, from| joined::<S, Vector<S>>(#[inline(always)] |at| BFloat16s.load(simd, from.add(at)));
-}
-
-/// The lanes of as many of a level's own vectors as make [`LANES`], given each one's first lane.
-#[inline(always)]
-fn joined<S: Isa, V: SimdBase<S>>(load: impl Fn(usize) -> V) -> [V::Element; LANES] {
-    let mut lanes = [V::Element::default(); LANES];
-    for part in 0..LANES / V::LEN {
-        load(part * V::LEN).store_slice(&mut lanes[part * V::LEN..][..V::LEN]);
-    }
-    lanes
+    u8: u8 => u32, |simd, from| simd.load_u8(from);
+    Halves: u16 => f32, |simd, from| Halves.load(simd, from);
+    BFloat16s: u16 => f32, |simd, from| BFloat16s.load(simd, from);
 }

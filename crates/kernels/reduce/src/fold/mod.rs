@@ -6,13 +6,15 @@ mod rows;
 
 use std::{marker::PhantomData, slice};
 
-use tremula_kernel::{BFloat16s, Halves, Level, prelude::*, tokens};
+use tremula_kernel::{BFloat16s, Halves, Level, MAX_LANES, for_level, prelude::*};
 use tremula_types::ElementType;
 
-use self::lanes::{Lanes, Source};
+use self::lanes::{Source, Total, Totals};
 
-/// The elements in a vector, at every level.
-pub const LANES: usize = 8;
+/// The most elements in a vector of totals at a level.
+pub fn lanes(level: Level) -> usize {
+    level.lanes().max(8)
+}
 
 /// How elements combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +29,7 @@ pub enum Op {
 /// Rows of contiguous elements to fold. Strides and offsets are in bytes.
 ///
 /// A loop needs its level, the elements readable and the totals writable. It may read on past a
-/// row shorter than [`LANES`], but never as far as `end`.
+/// row shorter than [`lanes`], but never as far as `end`.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub from: *const u8,
@@ -36,7 +38,7 @@ pub struct Block<'a> {
     pub rows: usize,
     pub columns: usize,
     /// Along rows, a total for each row. Down columns, a row of totals for each row, with room for
-    /// at least [`LANES`].
+    /// at least [`lanes`].
     pub to: *mut u8,
     pub to_stride: isize,
     /// Down columns, where the one or more layers lie that are folded into each row of totals.
@@ -56,12 +58,7 @@ impl Loops {
     /// Every type of totals has loops for its own elements, squares apart. The commonest other
     /// cases have loops too, and the rest are converted first.
     pub fn find(level: Level, op: Op, element: ElementType, total: ElementType) -> Option<Self> {
-        match level {
-            Level::Portable => Self::of::<tokens::Portable>(op, element, total),
-            Level::Neon => Self::of::<tokens::Neon>(op, element, total),
-            // These loops wait for memory, which wider vectors would not hurry.
-            Level::Avx2 | Level::Avx512 => Self::of::<tokens::Avx2>(op, element, total),
-        }
+        for_level!(level, S => Self::of::<S>(op, element, total))
     }
 
     fn of<S: Isa>(op: Op, element: ElementType, total: ElementType) -> Option<Self> {
@@ -112,47 +109,51 @@ macro_rules! four {
 
 use four;
 
-type Total<S, T> = <<T as Source>::Totals<S> as SimdBase<S>>::Element;
-
-impl<S: Isa, T: Source + Copy, const OP: u8> Fold<S, T, OP> {
+impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     const OP: Op = [Op::Add, Op::SquareAdd, Op::Mul, Op::Min, Op::Max][OP as usize];
+    const LANES: usize = Totals::<S, T>::LEN;
 
     #[inline(always)]
-    fn combine<V: Lanes<S>>(a: V, b: V) -> V {
+    fn combine(a: Totals<S, T>, b: Totals<S, T>) -> Totals<S, T> {
         match Self::OP {
             Op::Add | Op::SquareAdd => a + b,
             Op::Mul => a * b,
-            Op::Min => a.lesser(b),
-            Op::Max => a.greater(b),
+            Op::Min => T::Total::lesser::<S>(a, b),
+            Op::Max => T::Total::greater::<S>(a, b),
         }
     }
 
     #[inline(always)]
-    fn identity<V: Lanes<S>>(self) -> V {
+    fn identity(self) -> Totals<S, T> {
         let identity = match Self::OP {
-            Op::Add | Op::SquareAdd => V::ZERO,
-            Op::Mul => V::ONE,
-            Op::Min => V::GREATEST,
-            Op::Max => V::LEAST,
+            Op::Add | Op::SquareAdd => T::Total::ZERO,
+            Op::Mul => T::Total::ONE,
+            Op::Min => T::Total::GREATEST,
+            Op::Max => T::Total::LEAST,
         };
-        V::splat(self.0, identity)
+        Totals::<S, T>::splat(self.0, identity)
     }
 
+    /// What is combined for these elements.
     #[inline(always)]
-    unsafe fn load(self, from: *const T::Element) -> T::Totals<S> {
-        // SAFETY: the caller vouches for a vector's elements.
-        let elements = unsafe { T::load(self.0, from) };
+    fn prepared(elements: Totals<S, T>) -> Totals<S, T> {
         if Self::OP == Op::SquareAdd {
             elements * elements
         } else {
             elements
         }
     }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const T::Element) -> Totals<S, T> {
+        // SAFETY: the caller vouches for a vector's elements.
+        Self::prepared(unsafe { T::load(self.0, from) })
+    }
 }
 
 #[cold]
-unsafe fn padded<E: Copy + Default>(from: *const E, count: usize) -> [E; LANES] {
-    let mut lanes = [E::default(); LANES];
+unsafe fn padded<E: Copy + Default>(from: *const E, count: usize) -> [E; MAX_LANES] {
+    let mut lanes = [E::default(); MAX_LANES];
     // SAFETY: the caller vouches for `count` elements.
     lanes[..count].copy_from_slice(unsafe { slice::from_raw_parts(from, count) });
     lanes

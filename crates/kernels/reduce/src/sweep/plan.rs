@@ -8,7 +8,7 @@ use super::{
     Direction, MOST_SPREAD, STRIP_BYTES, Staging, Sweep, evaluator::Evaluator, layers::Layers,
 };
 use crate::{
-    fold::{LANES, Loops, Op},
+    fold::{Loops, Op, lanes},
     job::{Job, followed_by, is_identity, result_type},
 };
 
@@ -59,7 +59,8 @@ impl Sweep {
         } else {
             columns.strides[0] as usize / element
         };
-        let reachable = step == 1 || (2..=most_spread).contains(&step) && columns.size >= LANES;
+        let reachable =
+            step == 1 || (2..=most_spread).contains(&step) && columns.size >= lanes(machine.level);
         let spread = (is_identity(&producer) && leader == 0 && reachable).then_some(step);
         let effort = spread.map_or(2 * (element + producer.nodes.len()), |step| step * element);
         let work = (results * depth)
@@ -142,7 +143,7 @@ impl Draft<'_> {
     }
 
     fn down_columns(&self, rows: Axis, columns: Axis) -> Tiling {
-        let job = &self.job;
+        let (job, lanes) = (&self.job, lanes(self.machine.level));
         let layers = Layers::new(
             job.reduced.clone(),
             columns.size * job.total.size(),
@@ -154,13 +155,13 @@ impl Draft<'_> {
             .tasks
             .min(self.machine.threads)
             .div_ceil(nest::volume(&job.kept) * rows.size);
-        let fair = columns.size.div_ceil(sharers).max(8 * LANES);
+        let fair = columns.size.div_ceil(sharers).max(8 * lanes);
         let columns = Blocked::new(
             columns,
             fair.min(self.strip / self.spread.unwrap_or(group)),
-            4 * LANES,
+            4 * lanes,
         );
-        let pitch = ((columns.block - 1) * self.spread.unwrap_or(1) + 1).max(LANES);
+        let pitch = ((columns.block - 1) * self.spread.unwrap_or(1) + 1).max(lanes);
         let mut most_rows = self.most_rows(&rows, self.depth * pitch, pitch);
 
         // The producer is given whichever blocks are the larger: groups, or layers.
@@ -226,7 +227,7 @@ impl Draft<'_> {
             None => ([&one_row, &tiling.rows], true),
             Some(_) => (
                 [&tiling.rows, &tiling.columns],
-                tiling.columns.last() >= LANES,
+                tiling.columns.last() >= lanes(self.machine.level),
             ),
         };
         let strides = |at: usize| results.map(|side| side.axis.strides[at]);
