@@ -3,7 +3,11 @@
 use std::fmt;
 
 use anyhow::Result;
-use tremula::{ElementType, QuarterMetadata, Scalar};
+use memmap2::MmapMut;
+use tremula::{
+    Device, ElementType, Engine, Error, Expr, Graph, Input, Output, QuarterMetadata, ReduceOp,
+    Scalar, Sequence, Tensor,
+};
 
 /// How values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,21 +19,22 @@ pub struct Encoding {
 
 impl Encoding {
     pub fn new(ty: ElementType, metadata: QuarterMetadata) -> Self {
-        Self {
-            ty,
-            metadata: if ty == ElementType::Quarter {
-                metadata
-            } else {
-                QuarterMetadata::default()
-            },
+        match ty {
+            ElementType::Quarter => Self { ty, metadata },
+            _ => ty.into(),
         }
     }
 
+    /// Whether it holds fractions, so that a value may round.
+    pub fn is_real(self) -> bool {
+        self.ty.is_float() || self.ty.is_fp8()
+    }
+
     /// The value that `value` is stored as.
-    pub fn round(self, value: impl Into<Scalar>) -> Scalar {
+    pub fn round(self, value: f64) -> f64 {
         let mut bytes = [0; size_of::<u64>()];
         self.write(value.into(), &mut bytes);
-        self.read(&bytes)
+        self.read(&bytes).to_f64()
     }
 
     fn read(self, bytes: &[u8]) -> Scalar {
@@ -51,7 +56,8 @@ impl Encoding {
 
 impl From<ElementType> for Encoding {
     fn from(ty: ElementType) -> Self {
-        Self::new(ty, QuarterMetadata::default())
+        let metadata = QuarterMetadata::default();
+        Self { ty, metadata }
     }
 }
 
@@ -59,19 +65,24 @@ impl From<ElementType> for Encoding {
 pub struct Array {
     pub encoding: Encoding,
     pub shape: Vec<usize>,
-    /// Words, so that every type is aligned.
-    storage: Vec<u64>,
+    /// A mapping is aligned for any vector, and fails with an error where the allocator would abort.
+    storage: MmapMut,
 }
 
 impl Array {
     pub fn zeros(encoding: impl Into<Encoding>, shape: &[usize]) -> Result<Self> {
         let encoding = encoding.into();
         let bytes = tremula::limits::element_count(shape)? * encoding.ty.size();
-        ensure_memory(bytes, &format!("an array of {}{shape:?}", encoding.ty))?;
+        let map = |()| MmapMut::map_anon(bytes).map_err(Error::out_of_memory);
+        let storage = (tremula::check_memory(bytes).and_then(map))
+            .map_err(|error| error.context(format_args!("{}{shape:?}", encoding.ty)))?;
+        // Faults on small pages take longer than reading a cached file into them.
+        #[cfg(target_os = "linux")]
+        storage.advise(memmap2::Advice::HugePage).ok();
         Ok(Self {
             encoding,
             shape: shape.to_vec(),
-            storage: vec![0; bytes.div_ceil(size_of::<u64>())],
+            storage,
         })
     }
 
@@ -83,23 +94,77 @@ impl Array {
     ) -> Result<Self> {
         let mut array = Self::zeros(encoding, shape)?;
         let encoding = array.encoding;
-        for (position, bytes) in array
-            .bytes_mut()
-            .chunks_exact_mut(encoding.ty.size())
-            .enumerate()
-        {
+        let elements = array.bytes_mut().chunks_exact_mut(encoding.ty.size());
+        for (position, bytes) in elements.enumerate() {
             encoding.write(value(position).into(), bytes);
         }
         Ok(array)
     }
 
+    /// Many times faster than [`from_fn`](Self::from_fn), for values that a float holds.
+    pub fn from_floats(
+        encoding: impl Into<Encoding>,
+        shape: &[usize],
+        value: impl FnMut() -> f32,
+    ) -> Result<Self> {
+        let (mut array, encoding) = (Self::zeros(ElementType::Float, shape)?, encoding.into());
+        bytemuck::cast_slice_mut(array.bytes_mut()).fill_with(value);
+        match encoding.ty {
+            ElementType::Float => Ok(array),
+            _ => array.converted(encoding),
+        }
+    }
+
     pub fn converted(&self, encoding: impl Into<Encoding>) -> Result<Self> {
-        let (bytes, size) = (self.bytes(), self.encoding.ty.size());
-        Self::from_fn(encoding, &self.shape, |position| {
-            self.encoding.read(&bytes[position * size..])
+        let (encoding, size) = (encoding.into(), self.encoding.ty.size());
+        // A graph encodes quarter only from float, through which a double would round twice.
+        if [encoding.ty, self.encoding.ty].contains(&ElementType::Quarter) {
+            let value = |position| self.encoding.read(&self.bytes()[position * size..]);
+            return Self::from_fn(encoding, &self.shape, value);
+        }
+        self.compute(|graph, program, values| graph.cast(program, values, encoding.ty))
+    }
+
+    /// The array with its dimensions in reverse order.
+    pub fn transposed(&self) -> Result<Self> {
+        self.compute(|graph, program, values| {
+            let view = values.dim_shuffle(&Vec::from_iter((0..values.rank()).rev()))?;
+            let copy = graph.variable(view.element_type(), view.shape(), "transposed")?;
+            graph.copy(program, &view, &copy).map(|()| copy)
         })
     }
 
+    /// The greatest magnitude among the finite values, or −∞ if there are no values.
+    pub fn largest_finite(&self) -> Result<f64> {
+        let largest = self.compute(|graph, program, values| {
+            let size = values.flatten().cast(ElementType::Double).abs();
+            let finite = graph.map(program, Expr::select(&size, 0, size.is_finite()))?;
+            graph.reduce(program, &finite, &[0], ReduceOp::Max)
+        })?;
+        Ok(largest.values()[0])
+    }
+
+    /// Runs a small graph on the array, which is how arrays are converted at the speed of memory.
+    fn compute(
+        &self,
+        build: impl FnOnce(&Graph, &mut Sequence, &Tensor) -> tremula::Result<Tensor>,
+    ) -> Result<Self> {
+        let device = Device::cpu().with_threads(1)?;
+        let (graph, mut program) = (Graph::new(device.target()), Sequence::new());
+        let values = graph.variable(self.encoding.ty, &self.shape, "values")?;
+        let result = build(&graph, &mut program, &values)?;
+        let input = graph.host_write_bytes(&values, "values")?;
+        let output = graph.host_read_bytes(&result, "result")?;
+        let mut array = Self::zeros(result.element_type(), result.shape())?;
+        Engine::new(&device, &graph, [&program])?.run_with(
+            0,
+            &[Input::new(&input, self.bytes())],
+            &mut [Output::new(&output, array.bytes_mut())],
+        )?;
+        Ok(array)
+    }
+
+    /// Each element, decoded with none of the device's code, so that checks can rely on it.
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         self.bytes()
             .chunks_exact(self.encoding.ty.size())
@@ -107,20 +172,20 @@ impl Array {
     }
 
     pub fn values(&self) -> Vec<f64> {
-        self.scalars().map(Scalar::to_f64).collect()
+        match self.encoding.ty {
+            ElementType::Float => (bytemuck::cast_slice::<_, f32>(self.bytes()).iter())
+                .map(|&value| value.into())
+                .collect(),
+            _ => self.scalars().map(Scalar::to_f64).collect(),
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.storage)[..self.byte_count()]
+        &self.storage
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let count = self.byte_count();
-        &mut bytemuck::cast_slice_mut(&mut self.storage)[..count]
-    }
-
-    fn byte_count(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.encoding.ty.size()
+        &mut self.storage
     }
 }
 
@@ -134,9 +199,4 @@ impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.encoding.ty, self.shape)
     }
-}
-
-/// Refuses work that needs more of the host's memory than is free.
-pub fn ensure_memory(bytes: usize, purpose: &str) -> Result<()> {
-    Ok(tremula::check_memory(bytes).map_err(|error| error.context(purpose))?)
 }

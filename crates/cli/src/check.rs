@@ -30,7 +30,15 @@ pub fn exactly(exact: &[f64], actual: &[f64], ty: ElementType) -> Result<()> {
 }
 
 /// The values must be as near as float accumulation and then `roundings` roundings to `ty` allow.
-pub fn within_bound(exact: &[f64], actual: &[f64], ty: ElementType, roundings: u32) -> Result<()> {
+///
+/// A few sums may cancel by chance, so the error is relative to at least `typical_norm`, which is the norm to expect.
+pub fn within_bound(
+    exact: &[f64],
+    actual: &[f64],
+    ty: ElementType,
+    roundings: u32,
+    typical_norm: f64,
+) -> Result<()> {
     let rounding = ty
         .minifloat()
         .map_or(0.0, |format| 0.5f64.powi(format.fraction_bits as i32 + 1));
@@ -42,8 +50,7 @@ pub fn within_bound(exact: &[f64], actual: &[f64], ty: ElementType, roundings: u
         .sum::<f64>()
         .sqrt();
     let norm = exact.iter().map(|exact| exact * exact).sum::<f64>().sqrt();
-    // Sums of ±1 can all cancel, and then only an absolute error means anything.
-    let error = distance / norm.max(1.0);
+    let error = distance / norm.max(typical_norm).max(f64::MIN_POSITIVE);
     ensure!(
         error <= bound,
         "the relative error is {error:.2e}, above the bound of {bound:.2e}"

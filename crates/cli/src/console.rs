@@ -90,5 +90,8 @@ fn show(bar: ProgressBar, template: &str, activity: &'static str) -> ProgressBar
 
 /// A duration in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
-    format!("{:.2?}", Duration::from_secs_f64(seconds))
+    format!(
+        "{:.2?}",
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    )
 }

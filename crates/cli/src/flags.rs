@@ -1,7 +1,7 @@
 //! The flags that every command has, and the kinds of value that flags take.
 
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
+
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -17,13 +17,13 @@ pub struct CommonFlags {
     pub device_type: Option<String>,
     /// The host threads that compute [default: one a core]
     #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
-    /// The tiles of each chip of an IPU model
+    pub threads: Option<usize>,
+    /// The tiles of each chip of an IPU model [default: 1472; for map-check, 1; for reduce-check, 64]
     #[arg(long, value_name = "N")]
-    pub tiles_per_ipu: Option<NonZeroUsize>,
+    pub tiles_per_ipu: Option<usize>,
     /// The chips of an IPU model [default: 1]
     #[arg(long, value_name = "N")]
-    pub ipus: Option<NonZeroUsize>,
+    pub ipus: Option<usize>,
     /// A JSON description of the chip to model; it implies IpuModel2 unless another model is named
     #[arg(long, value_name = "FILE")]
     pub target: Option<PathBuf>,
@@ -33,10 +33,10 @@ pub struct CommonFlags {
     /// Stop before running
     #[arg(long)]
     pub compile_only: bool,
-    /// Print the profile [default: false; for network, true]
+    /// Print the profile
     #[arg(long, value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub profile: Option<bool>,
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    pub profile: bool,
     /// Write the profile as a page
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
@@ -84,8 +84,15 @@ pub fn assignment<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, T), 
 }
 
 /// Sizes or dimensions, written `{10,20,30}`, `{}` or `10`.
-#[derive(Clone, Debug, Default)]
-pub struct Shape(pub Vec<usize>);
+#[derive(Clone, Debug)]
+pub struct Shape(Vec<usize>);
+
+impl Shape {
+    /// The whole of a shape. A shell turns one that is not quoted into a word for each number.
+    pub fn joined(parts: &[Self]) -> Vec<usize> {
+        parts.iter().flat_map(|part| part.0.clone()).collect()
+    }
+}
 
 impl FromStr for Shape {
     type Err = &'static str;

@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod files;
 mod flags;
+mod interrupts;
 mod npy;
 mod runner;
 mod stopwatch;
@@ -58,6 +59,7 @@ enum Command {
 
 /// A command's own flags with those of every command.
 #[derive(Args)]
+#[command(allow_negative_numbers = true)]
 struct With<T: Args> {
     #[command(flatten)]
     own: T,
@@ -78,7 +80,8 @@ impl<T: Args> With<T> {
         let outcome = Runner::open(&self.common, defaults, &mut options, &mut console).and_then(
             |mut runner| {
                 let outcome = command(&self.own, options, &mut runner);
-                outcome.and(runner.finish())
+                let reported = runner.finish(outcome.is_ok());
+                outcome.and(reported)
             },
         );
         if let Err(error) = &outcome {
@@ -94,34 +97,21 @@ fn execute(command: Command) -> Result<()> {
         device: "Cpu",
         tiles: None,
     };
+    let model = Defaults {
+        device: "IpuModel2",
+        ..cpu
+    };
+    let on_tiles = |tiles| Defaults {
+        tiles: Some(tiles),
+        ..cpu
+    };
     match command {
-        Command::Network(mut flags) => {
-            flags.common.profile.get_or_insert(true);
-            flags.execute(cpu, network::run)
-        }
+        Command::Network(flags) => flags.execute(cpu, network::run),
         Command::Run(flags) => flags.execute(cpu, run::run),
         Command::Matmul(flags) => flags.execute(cpu, matmul::run),
-        Command::MultiConv(flags) => flags.execute(
-            Defaults {
-                device: "IpuModel2",
-                ..cpu
-            },
-            multi_conv::run,
-        ),
-        Command::MapCheck(flags) => flags.execute(
-            Defaults {
-                tiles: Some(1),
-                ..cpu
-            },
-            map_check::run,
-        ),
-        Command::ReduceCheck(flags) => flags.execute(
-            Defaults {
-                tiles: Some(64),
-                ..cpu
-            },
-            reduce_check::run,
-        ),
+        Command::MultiConv(flags) => flags.execute(model, multi_conv::run),
+        Command::MapCheck(flags) => flags.execute(on_tiles(1), map_check::run),
+        Command::ReduceCheck(flags) => flags.execute(on_tiles(64), reduce_check::run),
         Command::Devices => {
             Device::list().iter().for_each(print_line);
             Ok(())
@@ -136,14 +126,19 @@ fn execute(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse_from(flags::normalised(std::env::args_os())) {
+    let words = flags::normalised(std::env::args_os());
+    let arguments = match Arguments::try_parse_from(&words) {
         Ok(arguments) => arguments,
         Err(message) => {
             let _ = message.print();
+            let mut console =
+                Console::new(message.use_stderr() && words.contains(&"--json".into()));
+            console.record("error", message.to_string());
+            console.finish();
             return u8::from(message.use_stderr()).into();
         }
     };
-    let Err(error) = execute(arguments.command) else {
+    let Err(error) = interrupts::watch().and_then(|()| execute(arguments.command)) else {
         return ExitCode::SUCCESS;
     };
     note(format_args!("error: {error:#}"));

@@ -1,14 +1,18 @@
 //! NumPy's `.npy` files.
+//!
+//! The data is read straight into an array, and no size in a header is trusted with an allocation.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use tremula::{ElementType, Scalar};
+use tremula::ElementType;
 
 use crate::array::{Array, Encoding};
+use crate::console::note;
+use crate::files;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -29,10 +33,20 @@ const TYPES: [(&str, ElementType); 12] = [
     ("f8", ElementType::Double),
 ];
 
-/// Reads a file of any real type into `encoding`. Floats round; integers and bools must be exact.
-pub fn read(path: &Path, encoding: Encoding) -> Result<Array> {
-    let converted = || convert(read_as_stored(path)?, encoding);
+/// Reads a file of any real type into `encoding`, if `check_shape` admits it.
+pub fn read(
+    path: &Path,
+    encoding: Encoding,
+    check_shape: impl FnOnce(&[usize]) -> Result<()>,
+) -> Result<Array> {
+    let converted = || convert(read_as_stored(path, check_shape)?, encoding, path);
     converted().with_context(|| path.display().to_string())
+}
+
+/// Writes every array to its path, or none.
+pub fn write_all(paths: &[PathBuf], arrays: &[Array]) -> Result<()> {
+    let files: Vec<_> = paths.iter().map(PathBuf::as_path).zip(arrays).collect();
+    files::write_all(&files, |array, file| write(array, file))
 }
 
 /// The text at the start of a file.
@@ -106,12 +120,14 @@ impl Header {
     }
 }
 
-fn read_as_stored(path: &Path) -> Result<Array> {
+fn read_as_stored(path: &Path, check_shape: impl FnOnce(&[usize]) -> Result<()>) -> Result<Array> {
     let file = File::open(path)?;
     let metadata = file.metadata()?;
     let mut reader = BufReader::new(file);
     let header = Header::read(&mut reader)?;
     let ((ty, big_endian), shape) = (header.element_type()?, &header.shape);
+
+    check_shape(shape)?;
 
     let cut_short = || format!("the file is cut short: it holds less than {ty}{shape:?}");
     let bytes = tremula::limits::element_count(shape)? * ty.size();
@@ -119,16 +135,22 @@ fn read_as_stored(path: &Path) -> Result<Array> {
         !metadata.is_file() || metadata.len() >= bytes as u64,
         cut_short()
     );
-    let mut array = Array::zeros(ty, shape)?;
+    let mut stored_shape = shape.clone();
+    if header.fortran_order {
+        stored_shape.reverse();
+    }
+    let mut array = Array::zeros(ty, &stored_shape)?;
     reader
         .read_exact(array.bytes_mut())
         .with_context(cut_short)?;
 
     if big_endian {
-        array
-            .bytes_mut()
-            .chunks_exact_mut(ty.size())
-            .for_each(<[u8]>::reverse);
+        match ty.size() {
+            2 => swap_bytes::<2>(&mut array),
+            4 => swap_bytes::<4>(&mut array),
+            8 => swap_bytes::<8>(&mut array),
+            _ => {}
+        }
     }
     if ty == ElementType::Bool {
         array
@@ -137,51 +159,42 @@ fn read_as_stored(path: &Path) -> Result<Array> {
             .for_each(|byte| *byte = (*byte != 0).into());
     }
     if header.fortran_order {
-        row_major(&array)
+        array.transposed()
     } else {
         Ok(array)
     }
 }
 
-fn row_major(column_major: &Array) -> Result<Array> {
-    let mut array = Array::zeros(column_major.encoding, &column_major.shape)?;
-    let (source, size) = (column_major.bytes(), column_major.encoding.ty.size());
-    for (mut position, element) in array.bytes_mut().chunks_exact_mut(size).enumerate() {
-        let mut offset = 0;
-        for extent in column_major.shape.iter().rev() {
-            offset = offset * extent + position % extent;
-            position /= extent;
-        }
-        element.copy_from_slice(&source[offset * size..][..size]);
-    }
-    Ok(array)
+fn swap_bytes<const SIZE: usize>(array: &mut Array) {
+    let (elements, _) = array.bytes_mut().as_chunks_mut::<SIZE>();
+    elements.iter_mut().for_each(|element| element.reverse());
 }
 
-fn convert(stored: Array, encoding: Encoding) -> Result<Array> {
+/// Floats round and overflow as in any cast. Integers and bools must be exact.
+fn convert(stored: Array, encoding: Encoding, path: &Path) -> Result<Array> {
     if stored.encoding == encoding {
         return Ok(stored);
     }
     let ty = encoding.ty;
-    let converted = stored.converted(encoding)?;
-    let survives = |before: Scalar, after: Scalar| match ty.is_float() || ty.is_fp8() {
-        true => after.to_f64().is_finite() || !before.to_f64().is_finite(),
-        false => before.is_exact_in(ty),
-    };
-    let lost = stored
-        .scalars()
-        .zip(converted.scalars())
-        .enumerate()
-        .find(|&(_, (a, b))| !survives(a, b));
-    match lost {
-        Some((position, (value, _))) => {
-            bail!("element {position} is {value}, which {ty} cannot hold")
+    if encoding.is_real() {
+        let largest = stored.largest_finite()?.max(0.0);
+        if !encoding.round(largest).is_finite() {
+            note(format_args!(
+                "warning: {}: it has values as large as {largest:e}, which overflow {ty}",
+                path.display()
+            ));
         }
-        None => Ok(converted),
+    } else if let Some((position, value)) = (0u64..)
+        .zip(stored.scalars())
+        .find(|(_, value)| !value.is_exact_in(ty))
+    {
+        bail!("element {position} is {value}, which {ty} cannot hold");
     }
+    stored.converted(encoding)
 }
 
 /// Writes an array in its own type, or as float where the format lacks that.
-pub fn write(array: &Array, file: &mut dyn Write) -> Result<()> {
+fn write(array: &Array, file: &mut dyn Write) -> Result<()> {
     let Some((code, _)) = TYPES.iter().find(|(_, ty)| *ty == array.encoding.ty) else {
         return write(&array.converted(ElementType::Float)?, file);
     };
@@ -190,7 +203,10 @@ pub fn write(array: &Array, file: &mut dyn Write) -> Result<()> {
     } else {
         '<'
     };
-    let sizes: String = array.shape.iter().map(|size| format!("{size},")).collect();
+    let sizes = match &array.shape[..] {
+        [size] => format!("{size},"),
+        sizes => Vec::from_iter(sizes.iter().map(usize::to_string)).join(", "),
+    };
     let text =
         format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
     // The data starts at a multiple of 64 bytes, after the version, the length and the header's line end.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use tremula::report::PlanReport;
+
 use tremula::{
     Device, DeviceOptions, Engine, EngineOptions, Executable, Graph, HostRead, Profile, Sequence,
     Tensor,
@@ -16,7 +16,7 @@ use crate::flags::{CommonFlags, OptionFlags};
 use crate::stopwatch::{Elapsed, Stopwatch};
 
 /// Repeats of a short run stop after this long.
-const REPEAT_SECONDS: f64 = 0.2;
+pub const REPEAT_SECONDS: f64 = 0.1;
 /// They also stop after this many, which is enough to wake the threads and fill the caches.
 const MOST_REPEATS: usize = 10;
 
@@ -28,19 +28,17 @@ pub struct Defaults {
     pub tiles: Option<usize>,
 }
 
+/// Program 0 is the one whose cycles and time are reported.
 pub struct Runner<'a> {
     pub flags: &'a CommonFlags,
     pub console: &'a mut Console,
     pub device: Device,
     /// A graph that does not fit compiles under these, so that it can be reported before it is refused.
     pub engine_options: EngineOptions,
-    must_fit: bool,
     pub attach_time: Elapsed,
-    /// The latest, on an IPU model or where the flags ask for one.
+    must_fit: bool,
+    /// That of the compilation, or of the latest profiled runs.
     profile: Option<Profile>,
-    executable: Option<Executable>,
-    /// The program whose cycles are reported.
-    measured: usize,
 }
 
 impl<'a> Runner<'a> {
@@ -51,20 +49,21 @@ impl<'a> Runner<'a> {
         console: &'a mut Console,
     ) -> Result<Self> {
         let stopwatch = Stopwatch::start();
-        let default = if flags.target.is_some() {
-            "IpuModel2"
-        } else {
-            defaults.device
-        };
-        let device = Device::open(flags.device_type.as_deref().unwrap_or(default))?;
-        let device = match &flags.target {
-            Some(path) => device.with_chip_file(path)?,
-            None => device,
+        let name = flags.device_type.as_deref();
+        let (device, tiles) = match &flags.target {
+            Some(path) => (
+                Device::open(name.unwrap_or("IpuModel2"))?.with_chip_file(path)?,
+                None,
+            ),
+            None => (
+                Device::open(name.unwrap_or(defaults.device))?,
+                defaults.tiles,
+            ),
         };
         let device = device.resized(&DeviceOptions {
-            threads: flags.threads.map(usize::from),
-            tiles_per_ipu: flags.tiles_per_ipu.map(usize::from).or(defaults.tiles),
-            ipus: flags.ipus.map(usize::from),
+            threads: flags.threads,
+            tiles_per_ipu: flags.tiles_per_ipu.or(tiles),
+            ipus: flags.ipus,
         })?;
         files::check_destinations(&flags.report)?;
         let engine_options = options.apply(EngineOptions::default())?;
@@ -77,8 +76,6 @@ impl<'a> Runner<'a> {
             engine_options: engine_options.allow_out_of_memory(true),
             attach_time: stopwatch.elapsed(),
             profile: None,
-            executable: None,
-            measured: 0,
         })
     }
 
@@ -88,78 +85,86 @@ impl<'a> Runner<'a> {
 
     /// Whether the device is a model of a chip, so that the host's speed says nothing about it.
     pub fn is_model(&self) -> bool {
-        self.device.name() != "Cpu"
+        self.device.chip().is_some()
     }
 
-    fn wants_profile(&self) -> bool {
-        self.flags.profile == Some(true) || self.flags.report.is_some()
+    pub fn wants_profile(&self) -> bool {
+        self.flags.profile || self.flags.report.is_some()
     }
 
-    /// An engine, unless `--compile-only` was given. `measured` is the program whose cycles are reported.
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref()
+    }
+
+    /// An engine, unless `--compile-only` was given. The command will need `host_bytes` beside it.
     pub fn compile(
         &mut self,
         graph: &Graph,
         programs: &[Sequence],
-        measured: usize,
+        host_bytes: usize,
     ) -> Result<Option<Engine>> {
-        let (start, _progress) = (Instant::now(), progress("Compiling"));
+        let (start, compiling) = (Instant::now(), progress("Compiling"));
         let executable = Executable::compile(&self.device, graph, programs, &self.engine_options)?;
-        let will_run = !self.flags.compile_only && (!self.must_fit || executable.check_fit().is_ok());
-        let engine = will_run
-            .then(|| Engine::load(&executable))
-            .transpose();
-        self.report_compilation(&executable, measured, start.elapsed().as_secs_f64())?;
-        Ok(engine?)
+        drop(compiling);
+        if !self.admit(&executable, start, host_bytes)? {
+            return Ok(None);
+        }
+        let _loading = progress("Loading");
+        let engine = Engine::load(&executable)?;
+        self.console
+            .record("compile_seconds", start.elapsed().as_secs_f64());
+        Ok(Some(engine))
     }
 
-    /// Reports what is known before any run, and fails if the graph does not fit.
-    pub fn report_compilation(
+    /// Reports what is known before any run, and fails if memory is short. Gives whether to go on and run.
+    pub fn admit(
         &mut self,
         executable: &Executable,
-        measured: usize,
-        seconds: f64,
-    ) -> Result<()> {
-        self.console.record("compile_seconds", seconds);
-        self.executable = Some(executable.clone());
-        if self.is_model() || self.wants_profile() {
-            let profile = self.profile.insert(executable.profile());
-            profile
-                .warnings
-                .iter()
-                .for_each(|warning| note(format_args!("warning: {warning}")));
-            if let Some(tiles) = profile.tiles() {
+        start: Instant,
+        host_bytes: usize,
+    ) -> Result<bool> {
+        self.console
+            .record("compile_seconds", start.elapsed().as_secs_f64());
+        let profile = executable.profile();
+        for warning in &profile.warnings {
+            note(format_args!("warning: {warning}"));
+        }
+        let device_bytes = usize::try_from(profile.memory.total())?;
+        match profile.tiles() {
+            Some(tiles) => {
                 self.console
-                    .record("cycles", profile.programs[measured].pass_cycles());
+                    .record("cycles", profile.programs[0].pass_cycles());
                 self.console
                     .record("max_tile_bytes", tiles.max_tile_bytes());
                 self.console.record("fits", tiles.fits());
             }
+            None => tremula::check_memory(device_bytes)?,
         }
-        self.measured = measured;
-        if self.flags.compile_only && !self.is_model() {
-            tremula::check_memory(executable.profile().memory.total().try_into()?)?;
-        }
+        let profile = self.profile.insert(profile);
         if self.must_fit {
             executable.check_fit()?;
         }
-        Ok(())
+        if self.flags.compile_only {
+            if profile.tiles().is_none() {
+                let seconds = duration(start.elapsed().as_secs_f64());
+                self.console.say(format_args!(
+                    "Compiled in {seconds}; a run needs {device_bytes} bytes"
+                ));
+            }
+            return Ok(false);
+        }
+        tremula::check_memory(device_bytes.saturating_add(host_bytes))
+            .map_err(|error| error.context("the graph, with the command's data and checks"))?;
+        Ok(true)
     }
 
-    /// The name and the plan of each step that has one.
-    pub fn plans(&self) -> Vec<PlanReport> {
-        self.executable
-            .as_ref()
-            .map(|executable| executable.profile().plans)
-            .unwrap_or_default()
-    }
-
-    /// Runs a program that leaves its own inputs as they were, until it is at its speed. Gives its best time.
-    pub fn warm_up(&self, engine: &mut Engine, program: usize) -> Result<f64> {
+    /// The best time of a few runs of program 0, which must be one that can run again.
+    pub fn warm_up(&self, engine: &mut Engine) -> Result<f64> {
         let (start, _progress) = (Instant::now(), progress("Running"));
         let mut best = f64::INFINITY;
         for _ in 0..MOST_REPEATS {
             let run = Instant::now();
-            engine.run(program)?;
+            engine.run(0)?;
             best = best.min(run.elapsed().as_secs_f64());
             if start.elapsed().as_secs_f64() > REPEAT_SECONDS {
                 break;
@@ -168,22 +173,25 @@ impl<'a> Runner<'a> {
         Ok(best)
     }
 
-    /// The best time of a few runs of such a program.
-    pub fn time_warm(&mut self, engine: &mut Engine, program: usize) -> Result<f64> {
-        let seconds = self.warm_up(engine, program)?;
-        if self.wants_profile() {
-            self.time(engine, program)?;
-        }
+    /// As [`warm_up`](Self::warm_up), and reported. Profiling has runs of its own, so that it slows none that count.
+    pub fn time_warm(&mut self, engine: &mut Engine, profiled: bool) -> Result<f64> {
+        let seconds = self.warm_up(engine)?;
         self.console.record("run_seconds", seconds);
+        // A model's profile needs no run.
+        if profiled && !self.is_model() {
+            engine.set_profiling(true);
+            self.warm_up(engine)?;
+            self.profile = Some(engine.profile());
+        }
         Ok(seconds)
     }
 
-    /// Times one run, which is profiled if the flags ask for that.
-    pub fn time(&mut self, engine: &mut Engine, program: usize) -> Result<Elapsed> {
+    /// Times one run of program 0, which is profiled if the flags ask for that.
+    pub fn time(&mut self, engine: &mut Engine) -> Result<Elapsed> {
         let _progress = progress("Running");
         self.start_profile(engine);
         let stopwatch = Stopwatch::start();
-        engine.run(program)?;
+        engine.run(0)?;
         let elapsed = stopwatch.elapsed();
         self.console.record("run_seconds", elapsed.wall);
         self.keep_profile(engine);
@@ -202,20 +210,27 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// The operations of one pass of program 0.
+    pub fn flops(&self) -> f64 {
+        let steps = self
+            .profile
+            .iter()
+            .flat_map(|profile| &profile.programs[0].steps);
+        steps.map(|step| step.flops as f64).sum()
+    }
+
     /// Prints the speed of a run beside the limit of the machine, which takes a moment to measure.
     pub fn report_speed(&mut self, flops: f64, seconds: f64) -> Result<()> {
-        let gflops = flops / seconds / 1e9;
+        let gflops = flops / seconds.max(f64::MIN_POSITIVE) / 1e9;
         self.console.record("gflops", gflops);
+        let time = duration(seconds);
         if self.is_model() {
-            self.console.say(format_args!(
-                "The model computed the values in {}",
-                duration(seconds)
-            ));
+            self.console
+                .say(format_args!("The model computed the values in {time}"));
         } else if !self.console.is_json() {
             let (limit, threads) = (self.device.peak()?.flops / 1e9, self.device.threads());
             self.console.say(format_args!(
-                "{}: {gflops:.1} GFLOP/s, {:.0}% of the {limit:.0} GFLOP/s that {threads} thread{} of this machine can multiply and add",
-                duration(seconds),
+                "{time}: {gflops:.1} GFLOP/s, {:.0}% of this machine's measured limit, {limit:.0} GFLOP/s on {threads} thread{}",
                 100.0 * gflops / limit,
                 if threads == 1 { "" } else { "s" },
             ));
@@ -223,27 +238,31 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Prints and writes the profile, which is wanted most when the command has failed.
-    pub fn finish(self) -> Result<()> {
-        let Some(profile) = self.profile else {
+    /// Prints and writes the profile. That of a model is wanted most when the command has failed.
+    pub fn finish(self, has_succeeded: bool) -> Result<()> {
+        let is_wanted = |profile: &Profile| has_succeeded || profile.tiles().is_some();
+        let Some(profile) = self.profile.filter(is_wanted) else {
             return Ok(());
         };
-        if self.flags.profile == Some(true) {
+        if self.flags.profile {
             self.console.say(format_args!("\n{profile}"));
             self.console.record("profile", &profile);
         }
         if let Some(tiles) = profile.tiles() {
-            let cycles = profile.programs[self.measured].pass_cycles();
+            let cycles = profile.programs[0].pass_cycles();
             self.console.say(format_args!(
-                "{}: {cycles} cycles a pass, which is {} on the chip; the fullest tile holds {} of {} bytes",
+                "{}: {cycles} cycles a pass, which is {} on the chip; the fullest tile needs {} of its {} bytes",
                 self.device,
                 duration(cycles as f64 / tiles.clock_hz),
                 tiles.max_tile_bytes(),
                 tiles.bytes_per_tile,
             ));
         }
-        self.flags.report.as_ref().map_or(Ok(()), |path| {
-            files::write_text(path, &profile.html())
+        let Some(path) = &self.flags.report else {
+            return Ok(());
+        };
+        files::write_all(&[(path, profile.html())], |page, file| {
+            Ok(file.write_all(page.as_bytes())?)
         })
     }
 }

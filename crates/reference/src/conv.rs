@@ -7,29 +7,65 @@ use tremula_graph::conv::{ConvDim, ConvParams, InputTransform, OutputTransform};
 
 /// The output, from row-major input and weights.
 pub fn forward(params: &ConvParams, input: &[f64], weights: &[f64]) -> Vec<f64> {
-    let mut output = zeros(&params.output_shape());
-    for_each_product(params, |at| {
-        output[at.output] += input[at.input] * weights[at.weight]
+    let [input_layout, weights_layout, output_layout] = Layout::of(params);
+    let (input, weights) = (
+        input_layout.channels_last(input),
+        weights_layout.channels_last(weights),
+    );
+    let mut output = output_layout.zeros();
+    for_each_product(params, |at, channels| {
+        let terms = (input[at.input..][..channels].iter()).zip(&weights[at.weight..]);
+        output[at.output] += terms.map(|(input, weight)| input * weight).sum::<f64>();
     });
-    output
+    output_layout.row_major(&output)
 }
 
 /// The gradient of the input, from that of the output and the forward weights.
 pub fn input_gradient(params: &ConvParams, gradient: &[f64], weights: &[f64]) -> Vec<f64> {
-    let mut input = zeros(&params.input_shape());
-    for_each_product(params, |at| {
-        input[at.input] += gradient[at.output] * weights[at.weight]
+    let [input_layout, weights_layout, output_layout] = Layout::of(params);
+    let (gradient, weights) = (
+        output_layout.channels_last(gradient),
+        weights_layout.channels_last(weights),
+    );
+    let mut input = input_layout.zeros();
+    for_each_product(params, |at, channels| {
+        add_scaled(
+            &mut input[at.input..][..channels],
+            gradient[at.output],
+            &weights[at.weight..],
+        );
     });
-    input
+    input_layout.row_major(&input)
 }
 
 /// The gradient of the weights, from the input and the gradient of the output.
 pub fn weight_gradient(params: &ConvParams, input: &[f64], gradient: &[f64]) -> Vec<f64> {
-    let mut weights = zeros(&params.weights_shape());
-    for_each_product(params, |at| {
-        weights[at.weight] += input[at.input] * gradient[at.output]
+    let [input_layout, weights_layout, output_layout] = Layout::of(params);
+    let (input, gradient) = (
+        input_layout.channels_last(input),
+        output_layout.channels_last(gradient),
+    );
+    let mut weights = weights_layout.zeros();
+    for_each_product(params, |at, channels| {
+        add_scaled(
+            &mut weights[at.weight..][..channels],
+            gradient[at.output],
+            &input[at.input..],
+        );
     });
-    weights
+    weights_layout.row_major(&weights)
+}
+
+/// The most memory that any of the three takes, its result included.
+pub fn working_bytes(params: &ConvParams) -> usize {
+    let elements = Layout::of(params).map(|layout| layout.channels * layout.positions);
+    let indices = params.dims.iter().map(|dim| {
+        let input = dim.input.transformed_size(dim.input_size);
+        input + dim.kernel.transformed_size(dim.kernel_size) + dim.kernel_size + dim.output_size()
+    });
+    // A list that grows may have room for twice what it holds.
+    2 * (elements.iter().sum::<usize>() * size_of::<f64>()
+        + indices.sum::<usize>() * size_of::<Option<usize>>())
 }
 
 /// Small, valid parameters in which every transform occurs often.
@@ -74,8 +110,45 @@ fn random_dim(longest: usize, rng: &mut fastrand::Rng) -> ConvDim {
     }
 }
 
-fn zeros(shape: &[usize]) -> Vec<f64> {
-    vec![0.0; shape.iter().product()]
+fn add_scaled(sums: &mut [f64], scale: f64, terms: &[f64]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += scale * term;
+    }
+}
+
+/// A tensor as a matrix: its first three dimensions by its spatial ones. The sums are made on the transposes, where
+/// the input channels of one position lie together.
+struct Layout {
+    channels: usize,
+    positions: usize,
+}
+
+impl Layout {
+    /// Those of the input, the weights and the output.
+    fn of(params: &ConvParams) -> [Self; 3] {
+        params.grouped_shapes().map(|shape| Self {
+            channels: shape[..3].iter().product(),
+            positions: shape[3..].iter().product(),
+        })
+    }
+
+    fn zeros(&self) -> Vec<f64> {
+        vec![0.0; self.channels * self.positions]
+    }
+
+    fn channels_last(&self, values: &[f64]) -> Vec<f64> {
+        transposed(values, self.channels, self.positions)
+    }
+
+    fn row_major(&self, values: &[f64]) -> Vec<f64> {
+        transposed(values, self.positions, self.channels)
+    }
+}
+
+fn transposed(values: &[f64], rows: usize, columns: usize) -> Vec<f64> {
+    (0..rows * columns)
+        .map(|index| values[index % rows * columns + index / rows])
+        .collect()
 }
 
 /// An index into each tensor, or the size of each along one dimension.
@@ -86,13 +159,8 @@ struct Indices {
     output: usize,
 }
 
-/// One spatial dimension: its sizes, and which elements are multiplied into which output.
-struct Dimension {
-    sizes: Indices,
-    products: Vec<Indices>,
-}
-
-fn for_each_product(params: &ConvParams, mut visit: impl FnMut(Indices)) {
+/// Visits each output element with each run of inputs and weights that is summed into it, and the length of the runs.
+fn for_each_product(params: &ConvParams, mut visit: impl FnMut(Indices, usize)) {
     let &ConvParams {
         batch,
         groups,
@@ -103,84 +171,107 @@ fn for_each_product(params: &ConvParams, mut visit: impl FnMut(Indices)) {
     if [batch, groups, in_channels, out_channels].contains(&0) {
         return;
     }
-    let dimensions: Vec<_> = params.dims.iter().map(dimension).collect();
-    for group in 0..groups {
+    let dimensions: Vec<_> = params.dims.iter().map(Dimension::new).collect();
+    descend(Indices::default(), &dimensions, &mut |position| {
         for sample in 0..batch {
-            for out_channel in 0..out_channels {
-                for in_channel in 0..in_channels {
-                    let channel = Indices {
-                        input: (sample * groups + group) * in_channels + in_channel,
-                        weight: (group * out_channels + out_channel) * in_channels + in_channel,
-                        output: (sample * groups + group) * out_channels + out_channel,
+            for group in 0..groups {
+                for out_channel in 0..out_channels {
+                    let at = Indices {
+                        input: ((position.input * batch + sample) * groups + group) * in_channels,
+                        weight: ((position.weight * groups + group) * out_channels + out_channel)
+                            * in_channels,
+                        output: ((position.output * batch + sample) * groups + group)
+                            * out_channels
+                            + out_channel,
                     };
-                    descend(channel, &dimensions, &mut visit);
+                    visit(at, in_channels);
                 }
             }
         }
-    }
+    });
 }
 
 fn descend(outer: Indices, dimensions: &[Dimension], visit: &mut impl FnMut(Indices)) {
-    let Some((Dimension { sizes, products }, inner)) = dimensions.split_first() else {
+    let Some((dimension, inner)) = dimensions.split_first() else {
         return visit(outer);
     };
-    let products = products.iter().map(|product| Indices {
-        input: outer.input * sizes.input + product.input,
-        weight: outer.weight * sizes.weight + product.weight,
-        output: outer.output * sizes.output + product.output,
+    let sizes = dimension.sizes;
+    dimension.products().for_each(|product| {
+        let at = Indices {
+            input: outer.input * sizes.input + product.input,
+            weight: outer.weight * sizes.weight + product.weight,
+            output: outer.output * sizes.output + product.output,
+        };
+        descend(at, inner, visit);
     });
-    match inner {
-        [] => products.for_each(visit),
-        _ => products.for_each(|at| descend(at, inner, visit)),
-    }
 }
 
-fn dimension(dim: &ConvDim) -> Dimension {
-    let input = transformed(dim.input_size, &dim.input);
-    let kernel = transformed(dim.kernel_size, &dim.kernel);
-    let correlated: Vec<_> = input.windows(kernel.len()).collect();
-    let kept = truncated(&correlated, dim.output.truncation)
-        .iter()
-        .step_by(dim.output.stride);
-    let outputs = padded(kept.map(Some), dim.output.padding);
+/// One spatial dimension after its transforms.
+struct Dimension {
+    sizes: Indices,
+    input: Vec<Option<usize>>,
+    /// Each weight, after its place in the transformed kernel.
+    taps: Vec<(usize, usize)>,
+    /// Where in the input each output's window starts.
+    windows: Vec<Option<usize>>,
+}
 
-    let mut products = Vec::new();
-    for (output, window) in outputs.iter().enumerate() {
-        for pair in window.iter().flat_map(|window| window.iter().zip(&kernel)) {
-            if let (&Some(input), &Some(weight)) = pair {
-                products.push(Indices {
-                    input,
-                    weight,
-                    output,
-                });
-            }
+impl Dimension {
+    fn new(dim: &ConvDim) -> Self {
+        let input = transformed(dim.input_size, &dim.input);
+        let kernel = transformed(dim.kernel_size, &dim.kernel);
+        let [lower, upper] = dim.output.truncation;
+        let kept = (lower..input.windows(kernel.len()).len() - upper).step_by(dim.output.stride);
+        let windows = padded(kept.map(Some), dim.output.padding);
+        let taps = kernel
+            .iter()
+            .enumerate()
+            .filter_map(|(place, &weight)| Some((place, weight?)));
+        Self {
+            sizes: Indices {
+                input: dim.input_size,
+                weight: dim.kernel_size,
+                output: windows.len(),
+            },
+            input,
+            taps: taps.collect(),
+            windows,
         }
     }
-    Dimension {
-        sizes: Indices {
-            input: dim.input_size,
-            weight: dim.kernel_size,
-            output: outputs.len(),
-        },
-        products,
+
+    /// Which elements are multiplied into which output.
+    fn products(&self) -> impl Iterator<Item = Indices> {
+        self.windows
+            .iter()
+            .enumerate()
+            .flat_map(move |(output, &start)| {
+                self.taps.iter().filter_map(move |&(place, weight)| {
+                    let input = self.input[start? + place]?;
+                    Some(Indices {
+                        input,
+                        weight,
+                        output,
+                    })
+                })
+            })
     }
 }
 
 fn transformed(size: usize, transform: &InputTransform) -> Vec<Option<usize>> {
-    let elements: Vec<_> = (0..size).collect();
-    let gap = || std::iter::repeat_n(None, transform.dilation - 1);
-    let dilated = truncated(&elements, transform.truncation)
-        .iter()
-        .flat_map(|&element| gap().chain([Some(element)]));
-    let mut result = padded(dilated.skip(gap().len()), transform.padding);
+    let [lower, upper] = transform.truncation;
+    let dilated = (lower..size - upper).flat_map(|element| {
+        let zeros = if element > lower {
+            transform.dilation - 1
+        } else {
+            0
+        };
+        std::iter::repeat_n(None, zeros).chain([Some(element)])
+    });
+    let mut result = padded(dilated, transform.padding);
     if transform.flip {
         result.reverse();
     }
     result
-}
-
-fn truncated<T>(items: &[T], [lower, upper]: [usize; 2]) -> &[T] {
-    &items[lower..items.len() - upper]
 }
 
 fn padded<T: Clone>(
@@ -221,9 +312,8 @@ mod tests {
     /// The `(input, weight, output)` of every product of one dimension.
     fn products(dim: &ConvDim) -> Vec<[usize; 3]> {
         sorted(
-            dimension(dim)
-                .products
-                .iter()
+            Dimension::new(dim)
+                .products()
                 .map(|at| [at.input, at.weight, at.output]),
         )
     }
@@ -247,7 +337,7 @@ mod tests {
             }
             let dim = params.dims[0];
             let expected = products(&dim);
-            assert_eq!(dim.output_size(), dimension(&dim).sizes.output);
+            assert_eq!(dim.output_size(), Dimension::new(&dim).sizes.output);
 
             let [tidy, gradient, update] = [
                 params.canonicalize(),

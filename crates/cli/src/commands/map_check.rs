@@ -6,7 +6,7 @@ use tremula::expr::{_1, _2};
 use tremula::options::MapOptions;
 use tremula::{BinaryOp, ElementType, Expr, Scalar, Sequence, Tensor};
 
-use crate::array::{Array, ensure_memory};
+use crate::array::Array;
 use crate::check;
 use crate::flags::{OptionFlags, boolean};
 use crate::runner::{Runner, download};
@@ -89,15 +89,13 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         };
         results.push((graph.host_read_bytes(&result, "result")?, result));
     }
-    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else {
+    // Four arrays, and three lists of doubles.
+    let count = b.num_elements();
+    let host_bytes = count * (4 * ty.size() + 3 * size_of::<f64>());
+    let Some(mut engine) = runner.compile(&graph, &[program], host_bytes)? else {
         return Ok(());
     };
 
-    let count = b.num_elements();
-    ensure_memory(
-        5 * count * size_of::<f64>(),
-        "the check against the reference",
-    )?;
     let is_signed = ty.is_float() || ty.is_signed_integer();
     let a = Array::from_fn(ty, &shape, |i| {
         if is_signed && i % 2 == 1 {
@@ -111,9 +109,9 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         .iter()
         .zip([&b, &a, &a])
         .try_for_each(|(handle, array)| engine.write_bytes(handle.id(), array.bytes()))?;
-    runner.time(&mut engine, 0)?;
+    runner.time(&mut engine)?;
 
-    let expected = a
+    let values = a
         .scalars()
         .zip(b.scalars())
         .enumerate()
@@ -121,7 +119,8 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
             true => Some(flags.reference(a, b).to_f64()),
             false => flags.in_place.then(|| a.to_f64()),
         });
-    let expected: Vec<_> = expected.collect();
+    let mut expected = Vec::with_capacity(count);
+    expected.extend(values);
     let [fused, unfused] =
         [0, 1].map(|index| download(&mut engine, &results[index].0, &results[index].1));
     let (fused, unfused) = (fused?.values(), unfused?.values());

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tremula::conv::MatMulParams;
 use tremula::options::{MatMulOptions, PartialsType};
@@ -14,7 +14,7 @@ use tremula::{
 use crate::array::{Array, Encoding};
 use crate::check;
 use crate::flags::{OptionFlags, Shape};
-use crate::runner::{Runner, download};
+use crate::runner::{REPEAT_SECONDS, Runner, download};
 use crate::stopwatch::Stopwatch;
 
 #[derive(Args, Debug)]
@@ -23,8 +23,8 @@ pub struct Flags {
     #[arg(short, long, value_name = "N", default_value_t = 1024)]
     size: usize,
     /// One product of any shape, which is not fed back
-    #[arg(long, value_name = "{M,K,N}", conflicts_with = "size")]
-    shape: Option<Shape>,
+    #[arg(long, value_name = "{M,K,N}", num_args = 1.., conflicts_with = "size")]
+    shape: Vec<Shape>,
     /// The products of one run
     #[arg(short, long, value_name = "N", default_value = "10")]
     iterations: NonZeroU64,
@@ -65,20 +65,21 @@ impl Flags {
             .use_128_bit_conv_unit_load(self.load_128_bits)
     }
 
+    fn feeds_back(&self) -> bool {
+        self.shape.is_empty()
+    }
+
     fn sizes(&self) -> Result<[usize; 3]> {
-        match self.shape.as_ref().map(|shape| &shape.0[..]) {
-            None => Ok([self.size; 3]),
-            Some(&[m, k, n]) => Ok([m, k, n]),
-            Some(other) => bail!(
-                "--shape takes three sizes, '{{M,K,N}}', not {}",
-                other.len()
-            ),
+        if self.feeds_back() {
+            return Ok([self.size; 3]);
         }
+        <[usize; 3]>::try_from(Shape::joined(&self.shape))
+            .map_err(|sizes| anyhow!("--shape takes three sizes, '{{M,K,N}}', not {sizes:?}"))
     }
 }
 
-const FILL: usize = 0;
-const ITERATE: usize = 1;
+// Program 0 makes the products that are timed.
+const FILL: usize = 1;
 const MULTIPLY_ONCE: usize = 2;
 
 pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Result<()> {
@@ -91,10 +92,10 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         flags.ty
     };
     let params = MatMulParams::new(flags.ty, output_type, &[groups, m, k], &[groups, k, n])?;
-    let name = if flags.shape.is_some() {
-        format!("{m}x{k} by {k}x{n}")
-    } else {
+    let name = if flags.feeds_back() {
         format!("{n}x{n}")
+    } else {
+        format!("{m}x{k} by {k}x{n}")
     };
     runner.console.say(format_args!(
         "Matrix {name} multiplication iterations = {iterations}"
@@ -108,7 +109,7 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         &graph,
         &params,
         &matmul_options,
-        flags.shape.is_none(),
+        flags.feeds_back(),
         iterations,
     )?;
     let samples = samples(&tensors)?;
@@ -121,7 +122,8 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         .say(format_args!("Build program: {}", stopwatch.elapsed()));
 
     let stopwatch = Stopwatch::start();
-    let engine = runner.compile(&graph, &programs, ITERATE)?;
+    let sampled: usize = samples.iter().map(Tensor::num_elements).sum();
+    let engine = runner.compile(&graph, &programs, 2 * sampled * size_of::<f64>())?;
     runner
         .console
         .say(format_args!("Graph compilation: {}", stopwatch.elapsed()));
@@ -130,14 +132,20 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     };
 
     engine.run(FILL)?;
-    runner.warm_up(&mut engine, MULTIPLY_ONCE)?;
+    let stopwatch = Stopwatch::start();
+    engine.run(MULTIPLY_ONCE)?;
+    let is_short = stopwatch.elapsed().wall * (iterations as f64) < REPEAT_SECONDS;
     let [a, b, c] = [0, 1, 2].map(|index| download(&mut engine, &handles[index], &samples[index]));
-    let encodings = operand_metadata(flags.shape.is_none(), k);
+    let encodings = operand_metadata(flags.feeds_back(), k);
     let half_partials = flags.ty.is_fp8() || matmul_options.partials_type == PartialsType::Half;
     check_product([a?, b?], encodings, &c?, runner.is_model() && half_partials)
         .context("Validation failed")?;
 
-    let elapsed = runner.time(&mut engine, ITERATE)?;
+    // The checked product has warmed the engine for a long run, but the threads have slept since.
+    if is_short {
+        runner.warm_up(&mut engine)?;
+    }
+    let elapsed = runner.time(&mut engine)?;
     let last = download(&mut engine, &handles[2], &samples[2])?;
     ensure!(
         last.values().iter().all(|value| value.is_finite()),
@@ -220,7 +228,7 @@ fn build(
         graph.cast_with_output(&mut body, &c, &b)?;
     }
     graph.repeat(&mut iterate, iterations, &body)?;
-    Ok(([fill, iterate, once], [a, b, c]))
+    Ok(([iterate, fill, once], [a, b, c]))
 }
 
 /// The formats of A and B if they are quarter. Rows that sum to 1 have small elements.
@@ -287,21 +295,21 @@ fn check_product(
     a.encoding = Encoding::new(a.encoding.ty, metadata[0]);
     b.encoding = Encoding::new(b.encoding.ty, metadata[1]);
     let (a, b, actual) = (a.values(), b.values(), c.values());
-    let element = |position: usize| {
-        let (row, column) = (position / columns, position % columns);
-        (0..k)
-            .map(|inner| a[row * k + inner] * b[(row / rows * k + inner) * columns + column])
-            .sum()
+    let (mut exact, mut squares) = (vec![0.0; actual.len()], 0f64);
+    for (row, sums) in exact.chunks_mut(columns.max(1)).enumerate() {
+        for inner in 0..k {
+            let b_row = &b[(row / rows * k + inner) * columns..];
+            for (sum, b) in sums.iter_mut().zip(b_row) {
+                let term = a[row * k + inner] * b;
+                *sum += term;
+                squares += term * term;
+            }
+        }
+    }
+    let roundings = if half_partials {
+        HALF_PARTIALS_ROUNDINGS
+    } else {
+        1
     };
-    let exact: Vec<f64> = (0..actual.len()).map(element).collect();
-    check::within_bound(
-        &exact,
-        &actual,
-        c.encoding.ty,
-        if half_partials {
-            HALF_PARTIALS_ROUNDINGS
-        } else {
-            1
-        },
-    )
+    check::within_bound(&exact, &actual, c.encoding.ty, roundings, squares.sqrt())
 }

@@ -1,5 +1,7 @@
 //! `tremula network`: a whole built-in network with seeded weights, which needs no download.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use tremula::conv::ConvParams;
@@ -8,6 +10,7 @@ use tremula::options::{ConvOptions, FullyConnectedPass, MatMulOptions, Pass};
 use tremula::{ElementType, Graph, Sequence, Tensor};
 
 use crate::array::Array;
+use crate::console::duration;
 use crate::flags::OptionFlags;
 use crate::runner::{Runner, download};
 
@@ -15,9 +18,9 @@ const CLASSES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Architecture {
-    Resnet18,
-    Resnet34,
-    Resnet50,
+    Resnet18 = 18,
+    Resnet34 = 34,
+    Resnet50 = 50,
 }
 
 #[derive(Args, Debug)]
@@ -40,7 +43,7 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     let conv_options = options.apply(ConvOptions::default().pass(Pass::InferenceFwd))?;
     options.finish()?;
     ensure!(
-        flags.ty.is_float(),
+        flags.ty.is_float() && flags.ty != ElementType::Double,
         "--type must be float, half or bfloat16, not {}",
         flags.ty
     );
@@ -64,8 +67,8 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         graph.host_read_bytes(&scores, "scores")?,
     );
     runner.console.say(format_args!(
-        "{:?} on {pictures}, with seeded weights",
-        flags.network
+        "ResNet-{} on {pictures}, with seeded weights",
+        flags.network as u8
     ));
 
     let Builder {
@@ -74,20 +77,61 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         flops,
         ..
     } = builder;
-    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else {
+    let start = Instant::now();
+    let Some(mut engine) = runner.compile(&graph, &[program], pictures.num_bytes())? else {
+        print_stages(runner);
         return Ok(());
     };
-    engine.write_bytes(
-        upload.id(),
-        Array::from_fn(flags.ty, pictures.shape(), |_| rng.f32())?.bytes(),
+    let compiled = duration(start.elapsed().as_secs_f64());
+    runner
+        .console
+        .say(format_args!("Compiled for {} in {compiled}", runner.device));
+    engine.write(
+        &upload,
+        Array::from_floats(flags.ty, pictures.shape(), || rng.f32())?.bytes(),
     )?;
-    let seconds = runner.time_warm(&mut engine, 0)?;
+    let seconds = runner.time_warm(&mut engine, true)?;
     let scores = download(&mut engine, &handle, &scores)?.values();
     ensure!(
         scores.iter().all(|score| score.is_finite()),
         "Validation failed: a score is not finite"
     );
+    print_stages(runner);
     runner.report_speed(flops, seconds)
+}
+
+/// The profile in a few lines, with the steps of each stage together.
+fn print_stages(runner: &Runner) {
+    let Some(profile) = runner.profile() else {
+        return;
+    };
+    let runs = profile.programs[0].runs.max(1) as f64;
+    let mut stages: Vec<(&str, f64, f64)> = Vec::new();
+    for step in profile.steps().filter(|step| step.seconds > 0.0) {
+        let name = step.name.split(['/', '.']).next().unwrap_or_default();
+        let (seconds, flops) = (step.seconds / runs, step.flops as f64);
+        match stages.iter_mut().find(|stage| stage.0 == name) {
+            Some(stage) => *stage = (name, stage.1 + seconds, stage.2 + flops),
+            None => stages.push((name, seconds, flops)),
+        }
+    }
+    if stages.is_empty() {
+        return;
+    }
+    let total: f64 = stages.iter().map(|stage| stage.1).sum();
+    let mut table = format!(
+        "\n  {:<10} {:>10} {:>6} {:>9}\n",
+        "stage", "time", "share", "GFLOP/s"
+    );
+    for (name, seconds, flops) in stages {
+        let (time, share, gflops) = (duration(seconds), seconds / total, flops / seconds / 1e9);
+        let bar = "#".repeat((40.0 * share).ceil() as usize);
+        table += &format!(
+            "  {name:<10} {time:>10} {:>5.0}% {gflops:>9.0}  {bar}\n",
+            100.0 * share
+        );
+    }
+    runner.console.say(table);
 }
 
 struct Builder {
@@ -195,7 +239,7 @@ impl Builder {
         name: &str,
     ) -> Result<Tensor> {
         let bound = (3.0 / fan_in as f32).sqrt();
-        let values = Array::from_fn(ty, shape, |_| bound * (2.0 * self.rng.f32() - 1.0))?;
+        let values = Array::from_floats(ty, shape, || bound * (2.0 * self.rng.f32() - 1.0))?;
         Ok(graph.constant_from_bytes(ty, shape, tremula::Bytes::new(values), name)?)
     }
 }

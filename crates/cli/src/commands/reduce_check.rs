@@ -5,7 +5,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use tremula::options::ReduceOptions;
 use tremula::{ElementType, Graph, ReduceOp, Reduction, Scalar, Sequence, Tensor};
 
-use crate::array::{Array, ensure_memory};
+use crate::array::Array;
 use crate::check;
 use crate::flags::{OptionFlags, Shape, boolean};
 use crate::runner::{Runner, download};
@@ -25,8 +25,8 @@ pub struct Flags {
     #[arg(long)]
     test: Test,
     /// The input's shape, such as '{10,20,30}'
-    #[arg(long, value_name = "SHAPE")]
-    dims: Shape,
+    #[arg(long, value_name = "SHAPE", num_args = 1.., required = true)]
+    dims: Vec<Shape>,
     /// The output's type; for Ops, the input's too
     #[arg(long, value_name = "TYPE")]
     out_type: ElementType,
@@ -51,8 +51,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 0)]
     many: u16,
     /// Ops: the dimensions to reduce, such as '{0,2}'
-    #[arg(long, value_name = "SHAPE", required_if_eq("test", "Ops"))]
-    red_vect: Option<Shape>,
+    #[arg(long, value_name = "SHAPE", num_args = 1.., required_if_eq("test", "Ops"))]
+    red_vect: Vec<Shape>,
     /// Ops: ADD, SQUARE_ADD, LOG_ADD, MUL, MIN, MAX, LOGICAL_AND or LOGICAL_OR
     #[arg(long, value_name = "OP", required_if_eq("test", "Ops"))]
     operation: Option<ReduceOp>,
@@ -74,7 +74,7 @@ impl Flags {
     fn problem(&self) -> Result<Problem> {
         let (rank, given) = (
             if self.test == Test::Add { 2 } else { 3 },
-            self.dims.0.len(),
+            Shape::joined(&self.dims).len(),
         );
         ensure!(
             given == rank,
@@ -111,7 +111,7 @@ impl Flags {
             Test::Ops => Problem {
                 op: self.operation.unwrap_or(ReduceOp::Add),
                 input_type: self.out_type,
-                axes: self.red_vect.clone().unwrap_or_default().0,
+                axes: Shape::joined(&self.red_vect),
                 scale: None,
                 update: false,
                 many: 0,
@@ -124,7 +124,11 @@ impl Flags {
 pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Result<()> {
     let reduce_options = options.apply(ReduceOptions::default())?;
     options.finish()?;
-    let (problem, shape, ty) = (flags.problem()?, &flags.dims.0, flags.out_type);
+    let (problem, shape, ty) = (
+        flags.problem()?,
+        &Shape::joined(&flags.dims),
+        flags.out_type,
+    );
 
     let (graph, mut program) = (runner.graph(), Sequence::new());
     let input = graph.variable(problem.input_type, shape, "input")?;
@@ -144,15 +148,13 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         .iter()
         .map(|output| graph.host_read_bytes(output, "output"));
     let downloads = downloads.collect::<Result<Vec<_>, _>>()?;
-    let Some(mut engine) = runner.compile(&graph, &[program], 0)? else {
+    // Each value is held in an array and as a scalar, and each result as a double too.
+    let values = input.num_elements() + 2 * outputs[0].num_elements();
+    let host_bytes = values * (size_of::<f64>() + size_of::<Scalar>());
+    let Some(mut engine) = runner.compile(&graph, &[program], host_bytes)? else {
         return Ok(());
     };
 
-    let scalars = input.num_elements() + 2 * outputs[0].num_elements();
-    ensure_memory(
-        scalars * size_of::<Scalar>(),
-        "the check against the reference",
-    )?;
     let mut rng = fastrand::Rng::with_seed(0);
     let data = uniform(problem.input_type, shape, problem.inputs, &mut rng)?;
     let old = uniform(
@@ -166,7 +168,7 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
     presets
         .iter()
         .try_for_each(|handle| engine.write_bytes(handle.id(), old.bytes()))?;
-    runner.time(&mut engine, 0)?;
+    runner.time(&mut engine)?;
 
     let expected = problem.reference(&data, &old);
     for (handle, output) in downloads.iter().zip(&outputs) {

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use tremula::Scalar;
+
 use tremula_onnx::{ArrayView, Bound, DataType, Dim, Model, Session, SessionOptions, ValueInfo};
 
 use crate::array::{Array, Encoding};
 use crate::console::{counter, duration, note, progress};
 use crate::flags::{OptionFlags, assignment};
+use crate::npy;
 use crate::runner::Runner;
-use crate::{files, npy};
 
 #[derive(Args, Debug)]
 pub struct Flags {
@@ -65,47 +65,39 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
 
     let in_model = || flags.model.display().to_string();
     let (start, compiling) = (Instant::now(), progress("Compiling"));
-    let mut bound = match runner.flags.compile_only || runner.is_model() {
-        true => {
-            let executable = session.compile(&views).with_context(in_model)?;
-            runner.report_compilation(&executable, 0, start.elapsed().as_secs_f64())?;
-            if runner.flags.compile_only {
-                return Ok(());
-            }
-            session.bind(&views).with_context(in_model)?
-        }
-        false => {
-            let mut bound = session.bind(&views).with_context(in_model)?;
-            runner.report_compilation(
-                bound.engine().executable(),
-                0,
-                start.elapsed().as_secs_f64(),
-            )?;
-            bound
-        }
-    };
+    let executable = session.compile(&views).with_context(in_model)?;
     drop(compiling);
-    let compiled = duration(start.elapsed().as_secs_f64());
-    runner.console.say(format_args!(
-        "Read in {}, compiled in {compiled}",
-        duration(load_seconds)
-    ));
+    if !runner.admit(&executable, start, 0)? {
+        return Ok(());
+    }
+    let loading = progress("Loading");
+    let mut bound = session.bind(&views).with_context(in_model)?;
+    drop(loading);
+    let compile_seconds = start.elapsed().as_secs_f64();
+    runner.console.record("compile_seconds", compile_seconds);
+    let [read, compiled] = [load_seconds, compile_seconds].map(duration);
+    runner
+        .console
+        .say(format_args!("Read in {read}, compiled in {compiled}"));
 
     let outputs = run_repeatedly(&mut bound, flags.repeat.get(), runner)?;
-    let named: Vec<_> = session
-        .model()
-        .outputs()
-        .iter()
-        .map(|info| info.name.as_str())
-        .zip(&outputs)
-        .collect();
-    named
-        .iter()
-        .for_each(|(name, array)| runner.console.say(format_args!("Output {name:?}: {array}")));
-    flags
-        .output_dir
-        .as_ref()
-        .map_or(Ok(()), |folder| write_outputs(folder, &named))
+    let mut paths = Vec::new();
+    for (index, (info, array)) in session.model().outputs().iter().zip(&outputs).enumerate() {
+        runner
+            .console
+            .say(format_args!("Output {:?}: {array}", info.name));
+        paths.extend(
+            flags
+                .output_dir
+                .iter()
+                .map(|folder| folder.join(file_name(&info.name, index))),
+        );
+    }
+    let Some(folder) = &flags.output_dir else {
+        return Ok(());
+    };
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    npy::write_all(&paths, &outputs)
 }
 
 fn run_repeatedly(bound: &mut Bound, repeats: u64, runner: &mut Runner) -> Result<Vec<Array>> {
@@ -125,16 +117,7 @@ fn run_repeatedly(bound: &mut Bound, repeats: u64, runner: &mut Runner) -> Resul
     times.sort_by(f64::total_cmp);
     let median = times[(times.len() - 1) / 2];
     runner.console.record("run_seconds", median);
-    runner.report_speed(
-        bound
-            .engine()
-            .executable()
-            .profile()
-            .steps()
-            .map(|step| step.flops as f64)
-            .sum(),
-        median,
-    )?;
+    runner.report_speed(runner.flops(), median)?;
     Ok(outputs)
 }
 
@@ -180,12 +163,13 @@ fn gather_inputs(flags: &Flags, model: &Model, shapes_only: bool) -> Result<Vec<
         let index = model.input_index(name)?;
         let (info, file) = (declared[index], path.display());
         ensure!(inputs[index].is_none(), "input {name:?} is given twice");
-        let array = npy::read(path, encoding(data_type(info)?))?;
-        ensure!(
-            info.admits(&array.shape),
-            "{file}: its shape is {:?}, but the input is {info}",
-            array.shape
-        );
+        let array = npy::read(path, encoding(data_type(info)?), |shape| {
+            ensure!(
+                info.admits(shape),
+                "its shape is {shape:?}, but the input is {info}"
+            );
+            Ok(())
+        })?;
         for (dim, &size) in info.shape.iter().flatten().zip(&array.shape) {
             let Dim::Named(dim) = dim else { continue };
             if let Some((_, given)) = flags
@@ -260,30 +244,23 @@ fn given_sizes<'a>(flags: &'a Flags, declared: &[&ValueInfo]) -> Result<HashMap<
 
 /// Integers are 0 or 1, which suits both masks and indices.
 fn random(encoding: Encoding, shape: &[usize], rng: &mut fastrand::Rng) -> Result<Array> {
-    let is_real = encoding.ty.is_float() || encoding.ty.is_fp8();
-    Array::from_fn(encoding, shape, |_| {
-        if is_real {
-            Scalar::from(rng.f32())
-        } else {
-            rng.bool().into()
-        }
-    })
-}
-
-fn write_outputs(folder: &Path, outputs: &[(&str, &Array)]) -> Result<()> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let paths: Vec<_> = outputs
-        .iter()
-        .map(|(name, _)| folder.join(file_name(name)))
-        .collect();
-    files::write_arrays(paths.iter().zip(outputs.iter().map(|&(_, array)| array)))
+    match encoding.is_real() {
+        true => Array::from_floats(encoding, shape, || rng.f32()),
+        false => Array::from_floats(encoding, shape, || rng.bool().into()),
+    }
 }
 
 /// A name from the model cannot leave the folder, and no two names share a file.
-fn file_name(name: &str) -> String {
-    let escaped = |letter: char| match letter.is_ascii_control() || "/\\%".contains(letter) {
+fn file_name(name: &str, index: usize) -> String {
+    /// File systems take 255 bytes, which leaves room for the index and the suffix.
+    const LONGEST: usize = 230;
+    let escape = |letter: char| match letter.is_ascii_control() || "/\\%".contains(letter) {
         true => format!("%{:02X}", u32::from(letter)),
         false => letter.into(),
     };
-    name.chars().map(escaped).chain([".npy".into()]).collect()
+    let name: String = name.chars().map(escape).collect();
+    match name.floor_char_boundary(LONGEST) {
+        end if end < name.len() => format!("{}%~{index}.npy", &name[..end]),
+        _ => format!("{name}.npy"),
+    }
 }

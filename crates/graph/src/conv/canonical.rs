@@ -144,6 +144,8 @@ impl ConvDim {
 
     /// The pairs of an output and a tap that meet an input element, rather than a zero.
     pub(super) fn multiply_adds(&self) -> u128 {
+        /// With more outputs and more taps than this, a sample of them gives an estimate in good time.
+        const MOST_COUNTED: usize = 1 << 18;
         let window = self.canonical().window;
         let mut sides = [
             (window.kernel, window.dilation),
@@ -173,7 +175,8 @@ impl ConvDim {
                 .saturating_sub(phase as u128)
                 .div_ceil(period as u128)
         };
-        (0..few).map(count).sum()
+        let step = few.div_ceil(MOST_COUNTED).max(1);
+        (0..few).step_by(step).map(count).sum::<u128>() * step as u128
     }
 }
 

@@ -161,7 +161,7 @@ impl ConvParams {
     }
 
     /// Twice the multiply-adds, leaving out those on padding and on the zeros of a dilation. Both
-    /// gradients take as many.
+    /// gradients take as many. It is an estimate if a dimension has over 2^18 taps and as many outputs.
     pub fn flops(&self) -> u64 {
         let counts = [
             2,
