@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -47,9 +48,24 @@ impl Console {
     }
 }
 
-/// A reader that has gone, as `head` does, is no reason to stop work that may also write files.
+/// The first failure to write standard output.
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
+/// A failure does not stop work that may also write files: [`check_output`] reports it at the end.
 pub fn print_line(text: impl Display) {
-    let _ = writeln!(io::stdout().lock(), "{text}");
+    if let Err(error) = writeln!(io::stdout().lock(), "{text}") {
+        LOST_OUTPUT.get_or_init(|| error);
+    }
+}
+
+/// Fails if output was lost, unless its reader had gone, as `head` does.
+pub fn check_output() -> anyhow::Result<()> {
+    match LOST_OUTPUT.get() {
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write standard output: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Prints a remark on standard error.

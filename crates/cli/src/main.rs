@@ -138,7 +138,8 @@ fn main() -> ExitCode {
             return u8::from(message.use_stderr()).into();
         }
     };
-    let Err(error) = interrupts::watch().and_then(|()| execute(arguments.command)) else {
+    let outcome = interrupts::watch().and_then(|()| execute(arguments.command));
+    let Err(error) = outcome.and_then(|()| console::check_output()) else {
         return ExitCode::SUCCESS;
     };
     note(format_args!("error: {error:#}"));
