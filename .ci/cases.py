@@ -121,7 +121,9 @@ def main() -> int:
                 if message:
                     print(f"  {case.name}: {verdict}: {' '.join(message.split())[:300]}")
             if counts:
-                print(f"{file} on {device}: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()), flush=True)
+                print(
+                    f"{file} on {device}: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()), flush=True
+                )
             failed |= "FAILED" in counts
     return int(failed)
 
