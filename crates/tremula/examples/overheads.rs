@@ -1,11 +1,12 @@
 //! Times what the CPU device costs beyond its kernels: compiling, a step, a call and a region.
 //!
-//! `cargo run --release --example overheads`
+//! `cargo run --release -p tremula --example overheads`
 
 use std::time::{Duration, Instant};
 
+use tremula::Result;
+use tremula::options::Pass;
 use tremula::prelude::*;
-use tremula::{ComputeSet, Result, Vertex};
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let start = Instant::now();
@@ -34,18 +35,22 @@ fn compile_expression() -> Result<Duration> {
     compile(&graph, &program)
 }
 
-/// A chain of maps with a transposition, and now and then a reduction, that stop its fusion.
-fn compile_operations(count: usize, side: usize) -> Result<Duration> {
-    let (graph, mut program, x) = start(&[side, side])?;
-    let mut y = x.clone();
-    for step in 0..count / 5 {
-        y = graph.map(&mut program, &y * (1.0 + (step % 7) as f64))?;
-        y = graph.map(&mut program, &y.transpose()? + &x)?;
-        let sums = graph.reduce(&mut program, &y, &[1], ReduceOp::Add)?;
-        y = graph.map(&mut program, &y - &sums)?;
-        y = graph.map(&mut program, y.tanh())?;
-    }
-    graph.host_read::<f32>(&y, "y")?;
+/// A 3 x 3 layer of ResNet-50, with its bias and activation.
+fn compile_layer() -> Result<Duration> {
+    let (graph, mut program, x) = start(&[1, 128, 28, 28])?;
+    let params = ConvParams::builder(ElementType::Float, &[28, 28], &[3, 3])
+        .channels(128, 128)
+        .padding(&[1, 1], &[1, 1])
+        .build()?;
+    let weights = graph.constant(
+        &params.weights_shape(),
+        &vec![1f32; 128 * 128 * 9],
+        "weights",
+    )?;
+    let options = ConvOptions::default().pass(Pass::InferenceFwd);
+    let y = graph.convolution(&mut program, &x, &weights, &params, &options)?;
+    let bias = graph.constant(&[128, 1, 1], &[1f32; 128], "bias")?;
+    graph.host_read::<f32>(&graph.map(&mut program, (y + bias).relu())?, "y")?;
     compile(&graph, &program)
 }
 
@@ -96,12 +101,7 @@ fn tiny_call() -> Result<Duration> {
 fn main() -> Result<()> {
     let show = |what: &str, time: Duration| println!("{what:<52}{time:>10.2?}");
     show("compile an expression of 30 nodes", compile_expression()?);
-    for (count, side) in [(10_000, 64), (100_000, 64), (100_000, 640)] {
-        show(
-            &format!("compile {count} operations on {side} x {side}"),
-            compile_operations(count, side)?,
-        );
-    }
+    show("compile a convolution layer", compile_layer()?);
     show("one turn of a Repeat over a tiny map", tiny_step()?);
     show("run_with on a tiny graph", tiny_call()?);
     show("start and finish a parallel region", region()?);

@@ -50,7 +50,7 @@ pub mod prelude {
     pub use crate::conv::ConvParams;
     pub use crate::options::{ConvOptions, MatMulOptions, Options};
     pub use crate::{
-        Device, ElementType, Engine, EngineOptions, Executable, Expr, Graph, Input, Output,
-        ReduceOp, Sequence, Tensor, bf16, f16,
+        ComputeSet, Device, ElementType, Engine, EngineOptions, Executable, Expr, Graph, Input,
+        Output, ReduceOp, Sequence, Tensor, Vertex, bf16, f16,
     };
 }

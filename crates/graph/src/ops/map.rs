@@ -157,18 +157,22 @@ impl Graph {
         sequence.append(&steps)
     }
 
-    /// Records a map for each node, with a temporary for each value.
+    /// Records a map for each operation, with a temporary for each value.
     fn record_each_operation(&self, sequence: &mut Sequence, map: &Map) -> Result<()> {
         let mut values: Vec<Tensor> = Vec::new();
-        for node in &map.formula.nodes {
+        for (id, node) in map.formula.nodes.iter().enumerate() {
             let (mut formula, mut inputs) = (Formula::default(), Vec::new());
             let mut read = |tensor: &Tensor| {
                 inputs.push(tensor.clone());
                 formula.push(tensor.element_type(), Term::Input(inputs.len() - 1))
             };
             let result = match node.term {
-                // An input is copied too, since an output that is stored earlier may overlap it.
-                Term::Input(index) => read(&map.inputs[index]),
+                // An input that is a result is copied, since an earlier output may overlap it.
+                Term::Input(index) if map.formula.outputs.contains(&id) => read(&map.inputs[index]),
+                Term::Input(index) => {
+                    values.push(map.inputs[index].clone());
+                    continue;
+                }
                 term => {
                     let term = term.map_operands(|operand| read(&values[operand]));
                     formula.push(node.ty, term)
@@ -185,20 +189,18 @@ impl Graph {
             self.record(sequence, "map", Op::Map(single))?;
             values.push(value);
         }
-        map.formula
-            .outputs
-            .iter()
-            .zip(&map.outputs)
-            .try_for_each(|(&node, output)| {
-                self.record(
-                    sequence,
-                    "map",
-                    Op::Copy {
-                        source: values[node].clone(),
-                        destination: output.clone(),
-                    },
-                )
-            })
+        for (&node, output) in map.formula.outputs.iter().zip(&map.outputs) {
+            let (source, destination) = (values[node].clone(), output.clone());
+            self.record(
+                sequence,
+                "map",
+                Op::Copy {
+                    source,
+                    destination,
+                },
+            )?;
+        }
+        Ok(())
     }
 }
 

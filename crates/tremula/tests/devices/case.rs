@@ -1,35 +1,61 @@
 //! A graph with its inputs, and the engines to try it on.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tremula::{
-    Device, DeviceOptions, ElementType, Engine, EngineOptions, ErrorKind, Graph, HostRead,
-    HostWrite, Scalar, Sequence, Tensor,
+    Device, DeviceOptions, ElementType, Engine, EngineOptions, ErrorKind, Graph, HostWrite, Input,
+    Output, Scalar, Sequence, Tensor,
 };
 use tremula_reference::Interpreter;
 
 pub const NAN: f64 = f64::NAN;
 pub const INF: f64 = f64::INFINITY;
 
-/// The CPU and one IPU model.
-fn devices() -> Vec<Device> {
-    let options = DeviceOptions {
-        threads: Some(2),
-        tiles_per_ipu: Some(8),
-        ..DeviceOptions::default()
-    };
-    Device::list()
-        .into_iter()
-        .take(2)
-        .map(|device| device.resized(&options).unwrap())
-        .collect()
+/// The elements of each of several tensors.
+pub type Values = Vec<Vec<Scalar>>;
+
+/// One way to compile and run a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub device: &'static str,
+    pub threads: usize,
+    pub optimise: bool,
 }
+
+impl Setup {
+    pub const fn new(device: &'static str, threads: usize, optimise: bool) -> Self {
+        Self {
+            device,
+            threads,
+            optimise,
+        }
+    }
+
+    fn device(&self) -> Device {
+        let options = DeviceOptions {
+            threads: Some(self.threads),
+            tiles_per_ipu: Some(8),
+            ..DeviceOptions::default()
+        };
+        Device::open_with(self.device, &options).unwrap()
+    }
+}
+
+pub const EVERY_DEVICE: &[Setup] = &[
+    Setup::new("Cpu", 2, true),
+    Setup::new("Cpu", 2, false),
+    Setup::new("IpuModel21", 2, true),
+    Setup::new("IpuModel21", 2, false),
+];
 
 pub struct Case {
     graph: Graph,
     inputs: Vec<(Tensor, HostWrite<u8>, Vec<u8>)>,
-    /// Says in a failure which random case it was.
-    pub label: String,
+    pub setups: &'static [Setup],
+    /// Whether each run is given the inputs again, and the last the outputs, in the test's own
+    /// buffers. Otherwise they are copied in at the start and out at the end.
+    pub lends: bool,
 }
 
 impl Deref for Case {
@@ -40,17 +66,28 @@ impl Deref for Case {
     }
 }
 
+/// Values in the device's format.
+pub fn encoded<T: Into<Scalar>>(ty: ElementType, values: impl IntoIterator<Item = T>) -> Vec<u8> {
+    let encode = |value: T| {
+        value
+            .into()
+            .to_bits(ty)
+            .to_le_bytes()
+            .into_iter()
+            .take(ty.size())
+    };
+    values.into_iter().flat_map(encode).collect()
+}
+
 impl Case {
     pub fn new() -> (Self, Sequence) {
-        let graph = Graph::new(devices().last().unwrap().target());
-        (
-            Self {
-                graph,
-                inputs: Vec::new(),
-                label: String::new(),
-            },
-            Sequence::new(),
-        )
+        let case = Self {
+            graph: Graph::new(EVERY_DEVICE[2].device().target()),
+            inputs: Vec::new(),
+            setups: EVERY_DEVICE,
+            lends: false,
+        };
+        (case, Sequence::new())
     }
 
     /// A variable that the host writes, so that no compiler can fold it.
@@ -61,20 +98,9 @@ impl Case {
         values: impl IntoIterator<Item = T>,
     ) -> Tensor {
         let tensor = self.variable(ty, shape, "input").unwrap();
-        let encode = |value: T| {
-            value
-                .into()
-                .to_bits(ty)
-                .to_le_bytes()
-                .into_iter()
-                .take(ty.size())
-        };
         let handle = self.host_write_bytes(&tensor, "input").unwrap();
-        self.inputs.push((
-            tensor.clone(),
-            handle,
-            values.into_iter().flat_map(encode).collect(),
-        ));
+        self.inputs
+            .push((tensor.clone(), handle, encoded(ty, values)));
         tensor
     }
 
@@ -82,35 +108,31 @@ impl Case {
         self.input(ElementType::Float, shape, values.iter().copied())
     }
 
-    /// An engine for each device and optimiser setting, with the inputs written.
-    pub fn engines(&self, programs: &[Sequence]) -> Vec<(String, Engine)> {
-        let mut engines = Vec::new();
-        for (device, optimise) in devices()
-            .iter()
-            .flat_map(|device| [(device, true), (device, false)])
-        {
-            let name = format!("{} on {} (optimise: {optimise})", self.label, device.name());
-            let options = EngineOptions {
-                optimise,
-                ..EngineOptions::default()
-            };
-            let mut engine = match Engine::with_options(device, &self.graph, programs, &options) {
+    /// An engine for each setup, with the inputs written. Only the CPU has doubles.
+    pub fn engines(&self, programs: &[Sequence]) -> impl Iterator<Item = (String, Engine)> {
+        self.setups.iter().filter_map(move |setup| {
+            // The models' few tiles are too small for the longest cases, whose values count still.
+            let options = EngineOptions::default()
+                .optimise(setup.optimise)
+                .allow_out_of_memory(true);
+            // A miscompiled loop should fail its test, not hang it.
+            let polls = AtomicU32::new(0);
+            let options = options.interrupt(move || polls.fetch_add(1, Relaxed) > 200);
+            let mut engine = match Engine::with_options(&setup.device(), self, programs, &options) {
                 Err(error)
-                    if device.name() != "Cpu"
+                    if setup.device != "Cpu"
                         && error.kind() == ErrorKind::Unsupported
                         && error.to_string().contains("double") =>
                 {
-                    continue;
+                    return None;
                 }
-                Err(error) if error.kind() == ErrorKind::Unsupported => continue, // TEMP
-                engine => engine.unwrap_or_else(|error| panic!("{name}: {error}")),
+                engine => engine.unwrap_or_else(|error| panic!("{setup:?}: {error}")),
             };
-            self.inputs
-                .iter()
-                .for_each(|(_, handle, bytes)| engine.write(handle, bytes).unwrap());
-            engines.push((name, engine));
-        }
-        engines
+            for (_, handle, bytes) in &self.inputs {
+                engine.write(handle, bytes).unwrap();
+            }
+            Some((format!("{setup:?}"), engine))
+        })
     }
 
     /// What each engine holds in `outputs` after running the programs with the indices `runs`.
@@ -119,29 +141,60 @@ impl Case {
         programs: &[Sequence],
         runs: &[usize],
         outputs: &[&Tensor],
-    ) -> Vec<(String, Vec<Vec<Scalar>>)> {
-        let handles: Vec<HostRead<u8>> = outputs
-            .iter()
-            .map(|output| self.host_read_bytes(output, "output").unwrap())
+    ) -> Vec<(String, Values)> {
+        let handle = |output: &&Tensor| self.host_read_bytes(output, "output").unwrap();
+        let handles: Vec<_> = outputs.iter().map(handle).collect();
+        let lent = self.inputs.iter().filter(|_| self.lends);
+        let lent: Vec<_> = lent
+            .map(|(_, handle, bytes)| Input::new(handle, bytes))
             .collect();
         let run = |(name, mut engine): (String, Engine)| {
-            runs.iter().for_each(|&index| {
-                engine
-                    .run(index)
-                    .unwrap_or_else(|error| panic!("{name}: {error}"))
-            });
-            let read = |(handle, output): (&HostRead<u8>, &&Tensor)| {
+            let mut rooms: Vec<_> = outputs
+                .iter()
+                .map(|output| vec![0xab; output.num_bytes()])
+                .collect();
+            let filled = handles.iter().zip(&mut rooms);
+            let mut filled: Vec<_> = filled
+                .map(|(handle, room)| Output::new(handle, room))
+                .collect();
+            for (turn, &index) in (1..).zip(runs) {
+                let given = if self.lends && turn == runs.len() {
+                    &mut filled[..]
+                } else {
+                    &mut []
+                };
+                let outcome = engine.run_with(index, &lent, given);
+                outcome.unwrap_or_else(|error| panic!("{name}: {error}"));
+            }
+            if !self.lends {
+                filled
+                    .into_iter()
+                    .for_each(|output| engine.read_to(output).unwrap());
+            }
+            let decode = |(room, output): (&Vec<u8>, &&Tensor)| {
                 let ty = output.element_type();
-                engine
-                    .read(handle)
-                    .unwrap()
-                    .chunks(ty.size())
+                room.chunks(ty.size())
                     .map(|bytes| Scalar::read(ty, bytes))
                     .collect()
             };
-            (name, handles.iter().zip(outputs).map(read).collect())
+            (name, rooms.iter().zip(outputs).map(decode).collect())
         };
-        self.engines(programs).into_iter().map(run).collect()
+        self.engines(programs).map(run).collect()
+    }
+
+    /// What the reference interpreter gives in place of [`results`](Self::results).
+    pub fn reference(&self, programs: &[Sequence], runs: &[usize], outputs: &[&Tensor]) -> Values {
+        let mut reference = Interpreter::new(&self.graph);
+        for (turn, &index) in runs.iter().enumerate() {
+            for (tensor, _, bytes) in self.inputs.iter().filter(|_| turn == 0 || self.lends) {
+                reference.write_bytes(tensor, bytes);
+            }
+            reference.run(&programs[index]).unwrap();
+        }
+        outputs
+            .iter()
+            .map(|output| reference.read(output))
+            .collect()
     }
 
     /// Runs `program` once everywhere, and requires exactly these values.
@@ -153,7 +206,7 @@ impl Case {
     #[track_caller]
     pub fn expect_near(&self, program: &Sequence, tolerance: f64, expected: &[(&Tensor, &[f64])]) {
         let outputs: Vec<_> = expected.iter().map(|&(tensor, _)| tensor).collect();
-        let wanted: Vec<Vec<_>> = expected
+        let wanted: Values = expected
             .iter()
             .map(|(_, values)| values.iter().map(|&value| value.into()).collect())
             .collect();
@@ -165,16 +218,7 @@ impl Case {
     /// Requires of every engine exactly what the reference interpreter gives.
     #[track_caller]
     pub fn expect_reference(&self, programs: &[Sequence], runs: &[usize], outputs: &[&Tensor]) {
-        let mut reference = Interpreter::new(&self.graph);
-        self.inputs
-            .iter()
-            .for_each(|(tensor, _, bytes)| reference.write_bytes(tensor, bytes));
-        runs.iter()
-            .for_each(|&index| reference.run(&programs[index]).unwrap());
-        let wanted: Vec<_> = outputs
-            .iter()
-            .map(|output| reference.read(output))
-            .collect();
+        let wanted = self.reference(programs, runs, outputs);
         for (name, got) in self.results(programs, runs, outputs) {
             assert_agree(&name, &got, &wanted, 0.0);
         }

@@ -3,9 +3,9 @@
 mod case;
 mod control;
 mod expressions;
+mod fuzz;
 mod indexing;
 mod products;
-mod programs;
 mod random;
 mod reductions;
 mod vertices;

@@ -1,0 +1,35 @@
+//! Random graphs against the reference interpreter.
+//!
+//! `TREMULA_FUZZ_SEEDS=1000..50000 cargo test -p tremula --test devices fuzz` tries other seeds.
+
+mod networks;
+mod programs;
+mod trees;
+mod views;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+
+use crate::case::Setup;
+
+/// The first three must give the same bits.
+const THREAD_COUNTS: &[Setup] = &[
+    Setup::new("Cpu", 1, true),
+    Setup::new("Cpu", 2, true),
+    Setup::new("Cpu", 3, true),
+    Setup::new("Cpu", 2, false),
+];
+
+/// Runs `test` on each seed, and lists those on which it fails.
+fn for_seeds(usual: Range<u64>, test: impl Fn(Rng)) {
+    let seeds = std::env::var("TREMULA_FUZZ_SEEDS").map_or(usual, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("seeds are FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let fails =
+        |&seed: &u64| catch_unwind(AssertUnwindSafe(|| test(Rng::with_seed(seed)))).is_err();
+    let failed: Vec<_> = seeds.filter(fails).take(10).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} fail");
+}
