@@ -117,7 +117,7 @@ impl Case {
                 .allow_out_of_memory(true);
             // A miscompiled loop should fail its test, not hang it.
             let polls = AtomicU32::new(0);
-            let options = options.interrupt(move || polls.fetch_add(1, Relaxed) > 200);
+            let options = options.interrupt(move || polls.fetch_add(1, Relaxed) > 100);
             let mut engine = match Engine::with_options(&setup.device(), self, programs, &options) {
                 Err(error)
                     if setup.device != "Cpu"
