@@ -1,13 +1,13 @@
 //! Finds the values of tensors while the graph is still being built.
 
 use rustc_hash::FxHashSet;
-use tremula::{Device, Engine};
+use tremula::Engine;
 use tremula_graph::ir::{Access, Op, Step, VariableId};
 use tremula_graph::{Bytes, Error, Graph, Result, Sequence, Tensor, ensure};
 use tremula_reference::Interpreter;
 
 use super::{Importer, Value};
-use crate::{Array, ArrayView};
+use crate::Array;
 
 /// The most elements that the interpreter is asked to touch. It takes tens of nanoseconds for
 /// each, so beyond this a device is quicker.
@@ -122,19 +122,24 @@ impl Importer<'_> {
                     "the values of input {name:?} decide a shape, so they must be given"
                 );
                 self.deciding[index] = true;
-                inputs.push((input, array));
+                inputs.push((input.clone(), array.bytes));
             }
+        }
+        let seed = self.random.seed;
+        if variables(&self.random.tensor).any(|variable| sources.contains(&variable)) {
+            self.random.is_deciding = true;
+            inputs.push((self.random.tensor.clone(), bytemuck::cast_slice(&seed)));
         }
         let touched: Vec<_> = inputs
             .iter()
-            .map(|&(input, _)| input)
+            .map(|(input, _)| input)
             .chain([tensor])
             .collect();
         let array = if is_quick_to_interpret(&steps, &touched) {
             let mut interpreter = Interpreter::new(&self.graph);
             inputs
                 .iter()
-                .for_each(|(input, array)| interpreter.write_bytes(input, array.bytes));
+                .for_each(|(input, bytes)| interpreter.write_bytes(input, bytes));
             interpreter.run(&steps)?;
             self.read(&interpreter, tensor)?
         } else {
@@ -174,30 +179,28 @@ impl Importer<'_> {
             .into_iter()
             .rev()
             .try_for_each(|step| steps.push(step.clone()))?;
-        let mut varies = !sources.is_disjoint(&self.looping);
-        steps.walk(&mut |step| varies |= matches!(step.op, Op::Random(_)));
-        if varies {
+        if !sources.is_disjoint(&self.looping) {
             return Err(Error::unsupported(
-                "a shape depends on random numbers, or changes from one turn of a loop to the next",
+                "a shape changes from one turn of a loop to the next",
             ));
         }
         Ok((steps, sources))
     }
 
     fn run_on_cpu(
-        &self,
+        &mut self,
         steps: &Sequence,
-        inputs: &[(&Tensor, &ArrayView)],
+        inputs: &[(Tensor, &[u8])],
         tensor: &Tensor,
     ) -> Result<Bytes> {
         let graph = Graph::from_definition(self.graph.definition());
-        for (input, array) in inputs {
-            graph.set_initial_bytes(input, Bytes::copy_of(array.bytes)?)?;
+        for (input, bytes) in inputs {
+            graph.set_initial_bytes(input, Bytes::copy_of(bytes)?)?;
         }
         let handle = graph.host_read_bytes(tensor, "value")?;
-        let mut engine =
-            Engine::with_options(&Device::cpu(), &graph, [steps], &self.options.engine)?;
+        let mut engine = Engine::with_options(self.host, &graph, [steps], &self.options.engine)?;
         engine.run(0)?;
+        self.probes.push(engine.executable().clone());
         Bytes::copy_of(&engine.read(&handle)?)
     }
 }

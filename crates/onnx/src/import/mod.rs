@@ -8,10 +8,11 @@ mod op;
 mod recurrence;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tremula::{Device, Executable};
 use tremula_graph::ir::VariableId;
 use tremula_graph::{
-    ElementType, Error, Graph, HostRead, HostWrite, QuarterFormat, Result, Sequence, Target,
-    Tensor, ensure, limits,
+    ElementType, Error, Graph, HostRead, HostWrite, QuarterFormat, Result, Sequence, Tensor,
+    ensure, limits,
 };
 
 pub(crate) use self::op::{Op, axis, size};
@@ -52,6 +53,16 @@ pub(crate) struct Imported {
     pub deciding: Vec<bool>,
     pub outputs: Vec<(HostRead<u8>, DataType, Vec<usize>)>,
     pub faults: Option<Faults>,
+    pub seed: Option<SeedInput>,
+    /// What was compiled to find shapes. While it lives, others share its packed weights.
+    pub probes: Vec<Executable>,
+}
+
+/// Where a run gives the seed of its random numbers.
+pub(crate) struct SeedInput {
+    pub handle: HostWrite<u32>,
+    /// The only seed that the graph is right for, if random numbers decided a shape.
+    pub fixed: Option<[u32; 2]>,
 }
 
 /// How a run reports what only its data can show, such as an index out of range.
@@ -64,15 +75,18 @@ pub(crate) struct Faults {
 
 pub(crate) fn import(
     model: &Model,
-    target: &Target,
+    device: &Device,
     options: &SessionOptions,
     given: &[Option<ArrayView>],
+    seed: [u32; 2],
 ) -> Result<Imported> {
-    let graph = Graph::new(target).with_map_options(options.map.clone());
+    let graph = Graph::new(device.target()).with_map_options(options.map.clone());
     let metadata =
         |format| graph.quarter_metadata(DataType::quarter(format).metadata().unwrap_or_default());
+    let host = &Device::cpu().with_threads(device.threads())?;
     let mut importer = Importer {
         model,
+        host,
         options,
         given,
         quarter_metadata: [
@@ -80,12 +94,20 @@ pub(crate) fn import(
             metadata(QuarterFormat::F152)?,
         ],
         fault: graph.variable(ElementType::U32, &[], "fault")?,
+        random: Randomness {
+            seed,
+            tensor: graph.variable(ElementType::U32, &[2], "seed")?,
+            streams: 0,
+            is_deciding: false,
+        },
+        probes: Vec::new(),
         graph,
         values: vec![None; model.constants.len()],
         program: Sequence::new(),
         enclosing: Vec::new(),
         deciding: vec![false; given.len()],
         looping: FxHashSet::default(),
+        turns: Vec::new(),
         known: FxHashMap::default(),
         zero_padded: FxHashMap::default(),
         fault_messages: Vec::new(),
@@ -116,6 +138,8 @@ pub(crate) fn import(
         deciding,
         fault,
         fault_messages: messages,
+        random,
+        probes,
         ..
     } = importer;
     let mut faults = None;
@@ -128,7 +152,14 @@ pub(crate) fn import(
             messages,
         });
     }
+    let handle = (random.streams > 0).then(|| graph.host_write(&random.tensor, "seed"));
+    let seed = handle.transpose()?.map(|handle| SeedInput {
+        handle,
+        fixed: random.is_deciding.then_some(seed),
+    });
     Ok(Imported {
+        seed,
+        probes,
         graph,
         program,
         inputs,
@@ -138,8 +169,17 @@ pub(crate) fn import(
     })
 }
 
+struct Randomness {
+    seed: [u32; 2],
+    tensor: Tensor,
+    streams: u32,
+    is_deciding: bool,
+}
+
 struct Importer<'m> {
     model: &'m Model,
+    /// Computes the values that decide shapes.
+    host: &'m Device,
     options: &'m SessionOptions,
     given: &'m [Option<ArrayView<'m>>],
     graph: Graph,
@@ -152,11 +192,15 @@ struct Importer<'m> {
     deciding: Vec<bool>,
     /// Variables that change with each turn of a loop being built, and so have no one value.
     looping: FxHashSet<VariableId>,
+    /// The number of the turn of each of those loops.
+    turns: Vec<Tensor>,
     known: FxHashMap<Tensor, Array>,
     /// Views made by padding with zeros, with what was padded and by how much.
     zero_padded: FxHashMap<Tensor, (Tensor, Vec<[usize; 2]>)>,
     fault: Tensor,
     fault_messages: Vec<String>,
+    random: Randomness,
+    probes: Vec<Executable>,
     lowered_nodes: usize,
 }
 

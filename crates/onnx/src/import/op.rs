@@ -1,13 +1,16 @@
 //! All that an operator needs to lower one node.
 
 use tremula_graph::{
-    Element, ElementType, Error, Expr, Graph, ReduceOp, Reduction, Result, Scalar, Sequence,
-    Tensor, ensure, limits,
+    Distribution, Element, ElementType, Error, Expr, Graph, ReduceOp, Reduction, Result, Scalar,
+    Seed, Sequence, Tensor, ensure, limits,
 };
 
 use super::{Importer, Value};
 use crate::model::{Body, Node};
 use crate::{Array, DataType, SessionOptions};
+
+/// Odd and large, so that the turns of nested loops do not meet the same seeds.
+const SEED_MULTIPLIER: u64 = 0x9e37_79b1;
 
 /// The dimension that `axis` names among `rank`, counting from the end if it is negative.
 pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {
@@ -298,6 +301,29 @@ impl Op<'_, '_> {
     /// `0..count`, followed by `trailing` dimensions of size 1.
     pub fn iota(&self, count: usize, trailing: usize) -> Result<Tensor> {
         tremula_layers::iota(&self.graph, count)?.reshape_partial(1..1, &vec![1; trailing])
+    }
+
+    /// Fresh random numbers at each run, and at each turn of the loops that this node is in.
+    pub fn random(
+        &mut self,
+        distribution: Distribution,
+        ty: ElementType,
+        shape: &[usize],
+    ) -> Result<Tensor> {
+        let Importer { random, turns, .. } = &mut *self.importer;
+        random.streams += 1;
+        let mut words = random.tensor.clone();
+        for turn in turns {
+            let mixed = &words * SEED_MULTIPLIER + turn.cast(ElementType::U32);
+            words = self.graph.map(&mut self.steps, mixed)?;
+        }
+        let (seed, output) = (
+            Seed::new(&words, random.streams)?,
+            self.graph.variable(ty, shape, "random")?,
+        );
+        self.graph
+            .random_with_output(&mut self.steps, distribution, &output, Some(&seed))?;
+        Ok(output)
     }
 
     /// Makes a run fail with `message` if `is_wrong` holds anywhere.

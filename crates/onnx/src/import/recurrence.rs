@@ -49,6 +49,7 @@ impl Op<'_, '_> {
                 .map(|region| region.variable)
         };
         self.importer.looping.extend(changing());
+        self.importer.turns.push(number.clone());
         let built = self.nested(|op| {
             let Iteration {
                 state: next,
@@ -73,6 +74,7 @@ impl Op<'_, '_> {
             Ok(stacks)
         });
         changing().for_each(|variable| _ = self.importer.looping.remove(&variable));
+        self.importer.turns.pop();
         let (body, emitted) = built?;
         match count {
             Some(count) => self.graph.repeat(&mut self.steps, count as u64, &body)?,

@@ -5,7 +5,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use memmap2::MmapMut;
+use memmap2::MmapOptions;
 use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
@@ -21,10 +21,8 @@ pub(super) fn filled(
     fill: impl FnOnce(&mut [u8]) -> io::Result<()>,
 ) -> io::Result<Bytes> {
     if len >= OWN_PAGES {
-        let mut pages = MmapMut::map_anon(len)?;
-        // Page faults are most of what reading a model costs. Without huge pages, small ones do.
-        #[cfg(target_os = "linux")]
-        pages.advise(memmap2::Advice::HugePage).ok();
+        // Page faults would be most of what reading a model costs.
+        let mut pages = MmapOptions::new().len(len).populate().map_anon()?;
         fill(&mut pages)?;
         return Ok(Bytes::from_owner(pages));
     }

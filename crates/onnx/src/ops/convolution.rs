@@ -13,7 +13,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("CausalConvWithState", causal),
     one("Conv", |op| {
         let y = convolve(op, &op.input(0)?, &op.input(1)?, &op.options().conv)?;
-        add_bias(op, y)
+        add_bias(op, y, 2)
     }),
     one("ConvTranspose", transposed),
 ];
@@ -25,8 +25,9 @@ pub(super) fn per_channel(vector: &Tensor, rank: usize) -> Result<Tensor> {
         .reshape_partial(1..1, &vec![1; rank.saturating_sub(2)])
 }
 
-fn add_bias(op: &mut Op, y: Tensor) -> Result<Tensor> {
-    let Some(bias) = op.optional(2) else {
+/// Adds input `index`, if it is given, to each channel.
+pub(super) fn add_bias(op: &mut Op, y: Tensor, index: usize) -> Result<Tensor> {
+    let Some(bias) = op.optional(index) else {
         return Ok(y);
     };
     ensure!(
@@ -37,7 +38,7 @@ fn add_bias(op: &mut Op, y: Tensor) -> Result<Tensor> {
 }
 
 /// Weights whose first dimension is split into the node's groups.
-fn grouped(op: &Op, weights: &Tensor) -> Result<Tensor> {
+pub(super) fn grouped(op: &Op, weights: &Tensor) -> Result<Tensor> {
     let (groups, filters) = (size(op.node.int_or("group", 1))?, weights.dim(0)?);
     ensure!(
         groups > 0 && filters.is_multiple_of(groups),
@@ -165,7 +166,7 @@ fn transposed(op: &mut Op) -> Result<Tensor> {
         dims,
         &op.options().conv,
     )?;
-    add_bias(op, y)
+    add_bias(op, y, 2)
 }
 
 fn causal(op: &mut Op) -> Result<Vec<Tensor>> {

@@ -117,7 +117,6 @@ fn uniform(op: &Op) -> Distribution {
     }
 }
 
-/// The device's generator advances with each run, as a seeded one would.
 fn random(op: &mut Op, distribution: Distribution) -> Result<Tensor> {
     let (ty, shape) = match op.optional(0) {
         Some(like) => (like.element_type(), like.shape().to_vec()),
@@ -131,8 +130,5 @@ fn random(op: &mut Op, distribution: Distribution) -> Result<Tensor> {
                 .collect::<Result<_>>()?,
         ),
     };
-    let y = op.graph.variable(asked_type(op, ty)?, &shape, "random")?;
-    op.graph
-        .random_with_output(&mut op.steps, distribution, &y, None)?;
-    Ok(y)
+    op.random(distribution, asked_type(op, ty)?, &shape)
 }

@@ -1,6 +1,7 @@
 //! Gathers, scatters and masks.
 
 use tremula_graph::{ElementType, Expr, Result, ScatterOp, Tensor, ensure};
+use tremula_layers::working_type;
 
 use super::{Operator, one};
 use crate::import::{Op, axis, size};
@@ -106,36 +107,63 @@ fn gather_nd(op: &mut Op) -> Result<Tensor> {
         .gather_nd(&mut op.steps, &data, &indices, batch_dims)
 }
 
-fn combination(op: &Op) -> Result<ScatterOp> {
+/// A copy of `data` once `scatter` has combined the node's updates with it, as the node says.
+fn scattered(
+    op: &mut Op,
+    data: &Tensor,
+    scatter: impl Fn(&mut Op, &Tensor, &Tensor, ScatterOp) -> Result<()>,
+) -> Result<Tensor> {
     use ScatterOp::*;
-    op.node.choice(
-        "reduction",
-        &[
-            ("none", Replace),
-            ("add", Add),
-            ("mul", Mul),
-            ("min", Min),
-            ("max", Max),
-        ],
-    )
+    let combine = |op: &mut Op, start: &Tensor, updates: &Tensor, how| {
+        let y = op.duplicate(start)?;
+        scatter(op, &y, updates, how).map(|()| y)
+    };
+    let (updates, ty) = (op.input(2)?, data.element_type());
+    let choices = [
+        ("none", Some(Replace)),
+        ("add", Some(Add)),
+        ("mul", Some(Mul)),
+        ("min", Some(Min)),
+        ("max", Some(Max)),
+        ("mean", None),
+    ];
+    if let Some(how) = op.node.choice("reduction", &choices)? {
+        return combine(op, data, &updates, how);
+    }
+    let wide = if ty.is_integer() {
+        ElementType::I64
+    } else {
+        working_type(ty)
+    };
+    let (start, terms) = (op.cast(data, wide)?, op.cast(&updates, wide)?);
+    let sums = combine(op, &start, &terms, Add)?;
+    let (start, terms) = (
+        op.full(wide, data.shape(), 1)?,
+        op.full(wide, updates.shape(), 1)?,
+    );
+    let counts = combine(op, &start, &terms, Add)?;
+    let mut mean = &sums / &counts;
+    if ty.is_integer() {
+        mean = mean - (&sums % &counts).lt(0).cast(wide);
+    }
+    op.map(mean.cast(ty))
 }
 
 fn scatter_elements(op: &mut Op) -> Result<Tensor> {
-    let ((data, indices, dim), updates, how) = (along_axis(op)?, op.input(2)?, combination(op)?);
-    let y = op.duplicate(&data)?;
-    op.graph
-        .scatter_elements(&mut op.steps, &y, &indices, &updates, dim, how)?;
-    Ok(y)
+    let (data, indices, dim) = along_axis(op)?;
+    scattered(op, &data, |op, y, updates, how| {
+        op.graph
+            .scatter_elements(&mut op.steps, y, &indices, updates, dim, how)
+    })
 }
 
 fn scatter_nd(op: &mut Op) -> Result<Tensor> {
-    let (data, indices, updates, how) =
-        (op.input(0)?, op.input(1)?, op.input(2)?, combination(op)?);
+    let (data, indices) = (op.input(0)?, op.input(1)?);
     check_coordinates(op, &indices, data.shape())?;
-    let y = op.duplicate(&data)?;
-    op.graph
-        .scatter_nd(&mut op.steps, &y, &indices, &updates, how)?;
-    Ok(y)
+    scattered(op, &data, |op, y, updates, how| {
+        op.graph
+            .scatter_nd(&mut op.steps, y, &indices, updates, how)
+    })
 }
 
 fn update_cache(op: &mut Op) -> Result<Tensor> {

@@ -1,8 +1,8 @@
 //! Linear quantisation, and products of quantised tensors.
 
-use tremula_graph::options::CpuMethod;
+use tremula_graph::options::{CpuMethod, FullyConnectedPass, Pass};
 use tremula_graph::{ElementType, Error, Expr, ReduceOp, Result, Tensor, ensure};
-use tremula_layers::widened;
+use tremula_layers::{batched_matmul, widened};
 
 use super::cast::to_fp8;
 use super::convolution::{convolve, per_channel};
@@ -153,8 +153,15 @@ fn integer_matmul(op: &mut Op, a: [usize; 2], b: [usize; 2]) -> Result<Tensor> {
         a.dim(a_dim)? == b.dim(b_dim)?,
         "the inner sizes of {a} and {b} differ"
     );
+    // A network layer may take a method that is not exact on integers.
+    let options = op
+        .options()
+        .matmul
+        .clone()
+        .fully_connected_pass(FullyConnectedPass::None);
     exact_sum(op, a.dim(a_dim)?, 256, |op, terms| {
-        op.matmul(&a.slice(terms.clone(), a_dim)?, &b.slice(terms, b_dim)?)
+        let (a, b) = (a.slice(terms.clone(), a_dim)?, b.slice(terms, b_dim)?);
+        batched_matmul(&op.graph, &mut op.steps, &a, &b, &options)
     })
 }
 
@@ -172,7 +179,7 @@ fn integer_convolution(op: &mut Op, x: [usize; 2], weights: [usize; 2]) -> Resul
     }
     let grouped = x.reshape_partial(1..2, &[size(op.node.int_or("group", 1))?, channels])?;
     // A fast algorithm's transforms would make the sums outgrow what a float holds exactly.
-    let mut options = op.options().conv.clone();
+    let mut options = op.options().conv.clone().pass(Pass::None);
     options.cpu_method = if channels == 1 && taps > 1 {
         CpuMethod::Planar
     } else {

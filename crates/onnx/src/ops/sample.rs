@@ -1,15 +1,19 @@
 //! Sampling at coordinates that the model computes.
 
-use tremula_graph::{ElementType, Expr, ReduceOp, Result, Tensor, ensure};
+use tremula_graph::{ElementType, Expr, ReduceOp, Result, Tensor, ensure, limits};
 use tremula_layers::{widened, working_type};
 
-use super::window::field;
+use super::convolution::{add_bias, grouped};
+use super::indexing::check_range;
+use super::window::{field, windows};
 use super::{Operator, one};
-use crate::import::Op;
+use crate::import::{Op, size};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("AffineGrid", affine_grid),
+    one("DeformConv", deformable_convolution),
     one("GridSample", grid_sample),
+    one("RoiAlign", roi_align),
 ];
 
 fn affine_grid(op: &mut Op) -> Result<Tensor> {
@@ -53,6 +57,14 @@ struct Axis {
 }
 
 impl Axis {
+    fn new(size: usize, outside: Outside) -> Self {
+        Self {
+            size: size as f64,
+            outside,
+            align_corners: false,
+        }
+    }
+
     /// From `-1..=1` to the scale of indices.
     fn position(&self, coordinate: Expr) -> Expr {
         if self.align_corners {
@@ -78,9 +90,8 @@ impl Axis {
         position.clamp(0, self.size - 1.0)
     }
 
-    /// The places of the `count` taps round `coordinate`, and their weights.
-    fn taps(&self, coordinate: Expr, count: usize) -> (Vec<Expr>, Vec<Expr>) {
-        let mut position = self.position(coordinate);
+    /// The places of the `count` taps round `position`, and their weights.
+    fn taps(&self, mut position: Expr, count: usize) -> (Vec<Expr>, Vec<Expr>) {
         if count < 4 && self.outside != Outside::Zeros {
             position = self.brought_inside(&position);
         }
@@ -135,27 +146,42 @@ fn grid_sample(op: &mut Op) -> Result<Tensor> {
             ("reflection", Outside::Reflection),
         ],
     )?;
-    let (points, ty) = (
-        grid.flatten_dims(1..=field.len())?,
-        working_type(grid.element_type()),
-    );
-
-    // Both are `[batch, taps so far, points]`.
-    let shape = [points.shape()[0], 1, points.shape()[1]];
-    let (mut places, mut weights) = (
-        op.full(ElementType::I64, &shape, 0)?,
-        op.full(ty, &shape, 1)?,
-    );
+    let points = grid.flatten_dims(1..=field.len())?;
+    let mut axes = Vec::new();
     for (dim, &size) in field.iter().enumerate() {
         let axis = Axis {
-            size: size as f64,
-            outside,
             align_corners: op.node.flag("align_corners"),
+            ..Axis::new(size, outside)
         };
-        let (own_places, own_weights) = axis.taps(
-            widened(&points.select(field.len() - 1 - dim, 2)?.expand(&[1])?),
-            taps,
-        );
+        let position = axis.position(widened(&points.select(field.len() - 1 - dim, 2)?));
+        axes.push((axis, op.map(position)?));
+    }
+    let terms = weighted_taps(op, &x.flatten_dims(2..)?, None, &axes, taps)?;
+    let sampled = op.reduce(&terms, &[2], ReduceOp::Add)?;
+    op.cast(&sampled, x.element_type())?
+        .reshape(&[&x.shape()[..2], &grid.shape()[1..=field.len()]].concat())
+}
+
+/// The terms `[batch, channels, taps, points]` that interpolate `[batch, channels, places]` at the
+/// `[batch, points]` positions of each axis. `image` picks for each point one of several images
+/// that lie end to end among the places.
+fn weighted_taps(
+    op: &mut Op,
+    x: &Tensor,
+    image: Option<Tensor>,
+    axes: &[(Axis, Tensor)],
+    taps: usize,
+) -> Result<Tensor> {
+    let first = axes[0].1.expand(&[1])?;
+    let (shape, ty) = (first.shape(), first.element_type());
+    // Both are `[batch, taps so far, points]`.
+    let mut places = image.map_or_else(
+        || op.full(ElementType::I64, shape, 0),
+        |image| image.reshape(shape),
+    )?;
+    let mut weights = op.full(ty, shape, 1)?;
+    for (axis, position) in axes {
+        let (own_places, own_weights) = axis.taps(position.expand(&[1])?.into(), taps);
         let each = |op: &mut Op, exprs: Vec<Expr>| {
             Tensor::concat(&op.graph.map_many(&mut op.steps, &exprs)?, 1)
         };
@@ -163,7 +189,7 @@ fn grid_sample(op: &mut Op) -> Result<Tensor> {
             op,
             own_places
                 .iter()
-                .map(|own| &places * size as u64 + own)
+                .map(|own| &places * axis.size as u64 + own)
                 .collect(),
         )?;
         weights = each(op, own_weights.iter().map(|own| &weights * own).collect())?;
@@ -172,19 +198,162 @@ fn grid_sample(op: &mut Op) -> Result<Tensor> {
     let places = places.expand(&[1])?.broadcast_to(&all)?.flatten_dims(2..)?;
     let values = op
         .graph
-        .gather_elements(&mut op.steps, &x.flatten_dims(2..)?, &places, 2)?
+        .gather_elements(&mut op.steps, x, &places, 2)?
         .reshape(&all)?;
-    let sampled = if taps == 1 {
-        op.map(Expr::select(0, values, weights.expand(&[1])?.equal(0)))?
-    } else {
-        let weights = weights.expand(&[1])?;
-        let terms = op.map(Expr::select(
-            0,
-            values.cast(ty) * &weights,
-            weights.equal(0),
-        ))?;
-        op.reduce(&terms, &[2], ReduceOp::Add)?
+    let weights = weights.expand(&[1])?;
+    let weighted = match taps {
+        1 if x.element_type() != ElementType::Bool => values.into(),
+        _ => values.cast(ty) * &weights,
     };
-    op.cast(&sampled, x.element_type())?
-        .reshape(&[&all[..2], &grid.shape()[1..=field.len()]].concat())
+    op.map(Expr::select(0, weighted, weights.equal(0)))
+}
+
+fn deformable_convolution(op: &mut Op) -> Result<Tensor> {
+    let (x, weights, offsets) = (op.input(0)?, op.input(1)?, op.input(2)?);
+    let (field, kernel) = (field(x.shape())?, self::field(weights.shape())?);
+    let (windows, rank) = (windows(op.node, field, kernel)?, field.len());
+    let outputs = windows
+        .iter()
+        .zip(field)
+        .map(|(window, &size)| window.output_size(size));
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    let (batch, sets) = (x.shape()[0], size(op.node.int_or("offset_group", 1))?);
+    ensure!(
+        sets > 0 && !field.contains(&0),
+        "{x} does not form {sets} offset groups"
+    );
+    let images = x
+        .reshape_partial(1..2, &[sets, x.shape()[1] / sets])?
+        .flatten_dims(3..)?
+        .flatten_dims(..2)?;
+    let offsets = offsets.reshape(&[&images.shape()[..1], kernel, &[rank], &outputs].concat())?;
+    let mut axes = Vec::new();
+    for (dim, window) in windows.iter().enumerate() {
+        let tap = op.iota(window.kernel, 2 * rank - dim - 1)? * window.dilation as u64;
+        let start = op.iota(outputs[dim], rank - dim - 1)? * window.stride as u64;
+        let regular =
+            (start + tap - window.padding[0] as u64).cast(working_type(offsets.element_type()));
+        let position = op.map(regular + widened(&offsets.select(dim, 1 + rank)?))?;
+        axes.push((
+            Axis::new(field[dim], Outside::Zeros),
+            position.flatten_dims(1..)?,
+        ));
+    }
+    let terms = weighted_taps(op, &images, None, &axes, 2)?;
+    let mut columns = op.reduce(&terms, &[2], ReduceOp::Add)?;
+    if let Some(mask) = op.optional(4) {
+        columns = op
+            .map(&columns * widened(&mask.reshape(&[images.shape()[0], 1, columns.shape()[2]])?))?;
+    }
+    let matrices = grouped(op, &weights)?.flatten_dims(2..)?;
+    let shape = [
+        batch,
+        matrices.shape()[0],
+        matrices.shape()[2],
+        limits::element_count(&outputs)?,
+    ];
+    let columns = op.cast(&columns, x.element_type())?.reshape(&shape)?;
+    let y = op
+        .matmul(&matrices, &columns)?
+        .flatten_dims(1..3)?
+        .reshape_partial(2.., &outputs)?;
+    add_bias(op, y, 3)
+}
+
+/// Every region takes as many samples as the largest needs, and leaves out those that it does not.
+fn roi_align(op: &mut Op) -> Result<Tensor> {
+    let ((x, [batch, channels, height, width]), (boxes, [count, _])) =
+        (op.shaped(0)?, op.shaped(1)?);
+    let images = op.input(2)?;
+    check_range(op, &images, batch)?;
+    let choices = [("half_pixel", true), ("output_half_pixel", false)];
+    let is_centred =
+        op.node.opset >= 16 && op.node.choice("coordinate_transformation_mode", &choices)?;
+    let is_max = op.node.choice("mode", &[("avg", false), ("max", true)])?;
+    let bins = [
+        size(op.node.int_or("output_height", 1))?,
+        size(op.node.int_or("output_width", 1))?,
+    ];
+    let (ratio, ty) = (
+        size(op.node.int_or("sampling_ratio", 0))?,
+        working_type(boxes.element_type()),
+    );
+    let (boxes, scale) = (
+        boxes.reshape(&[count, 4, 1, 1, 1, 1])?,
+        op.node.float_or("spatial_scale", 1.0),
+    );
+
+    // The points are `[region, bin row, bin column, sample row, sample column]`.
+    let mut shape = [count, bins[0], bins[1], ratio, ratio];
+    let always = Expr::constant(ElementType::Bool, true);
+    let (mut is_sampled, mut is_inside, mut samples) =
+        (always.clone(), always, Expr::constant(ty, 1));
+    let mut positions = Vec::new();
+    for (dim, length) in [height, width].into_iter().enumerate() {
+        let edge = |index| {
+            boxes
+                .select(index, 1)
+                .map(|edge| widened(&edge) * scale - if is_centred { 0.5 } else { 0.0 })
+        };
+        let (start, end) = (edge(1 - dim)?, edge(3 - dim)?);
+        let extent = if is_centred {
+            end - &start
+        } else {
+            (end - &start).max(1)
+        };
+        let bin = extent / bins[dim] as u64;
+        let grid = if ratio > 0 {
+            Expr::constant(ty, ratio as u64)
+        } else {
+            bin.ceil().max(0)
+        };
+        if ratio == 0 {
+            let most = op.reduce_all(&grid, ReduceOp::Max)?;
+            shape[3 + dim] = size(op.evaluate(&most)?.ints()[0].max(1))?;
+        }
+        let sample = op.iota(shape[3 + dim], 1 - dim)?.cast(ty);
+        let position = start
+            + op.iota(bins[dim], 3 - dim)?.cast(ty) * &bin
+            + (&sample + 0.5) * &bin / grid.max(1);
+        is_sampled = is_sampled & sample.lt(&grid);
+        is_inside = is_inside & position.gte(-1) & position.lte(length as u64);
+        samples = samples * grid;
+        positions.push((Axis::new(length, Outside::Border), op.map(position)?));
+    }
+    let listed = |tensor: &Tensor| tensor.broadcast_to(&shape)?.flatten().expand(&[0]);
+    let axes = positions
+        .into_iter()
+        .map(|(axis, position)| Ok((axis, listed(&position)?)));
+    let images = listed(
+        &op.cast(&images, ElementType::I64)?
+            .reshape(&[count, 1, 1, 1, 1])?,
+    )?;
+    let planes = x.dim_roll(1, 0)?.flatten_dims(1..)?.expand(&[0])?;
+    let terms = weighted_taps(
+        op,
+        &planes,
+        Some(images),
+        &axes.collect::<Result<Vec<_>>>()?,
+        2,
+    )?;
+    let terms = terms.reshape(&[&[channels, 4][..], &shape].concat())?;
+    let (how, nothing) = if is_max {
+        (ReduceOp::Max, f64::NEG_INFINITY)
+    } else {
+        (ReduceOp::Add, 0.0)
+    };
+    let counted = op.map(Expr::select(
+        Expr::select(terms, 0, is_inside),
+        nothing,
+        is_sampled,
+    ))?;
+    let pooled = op.reduce(&counted, &[1, 5, 6], how)?.expand(&[4, 5])?;
+    let pooled = if is_max {
+        pooled.into()
+    } else {
+        pooled / &samples
+    };
+    op.map(Expr::select(pooled, 0, samples.gt(0)).cast(x.element_type()))?
+        .squeeze(&[4, 5])?
+        .dim_roll(1, 0)
 }

@@ -25,6 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         ),
     }),
     one("HannWindow", |op| window(op, [0.5, 0.5, 0.0])),
+    one("MelWeightMatrix", mel_filters),
     one("STFT", stft),
 ];
 
@@ -38,11 +39,39 @@ fn window(op: &mut Op, [mean, first, second]: [f64; 3]) -> Result<Tensor> {
     let values = (0..length)
         .map(|n| n as f64 * step)
         .map(|angle| mean - first * angle.cos() + second * (2.0 * angle).cos());
+    in_output_type(op, values.collect())
+}
+
+fn in_output_type(op: &mut Op, values: Vec<f64>) -> Result<Tensor> {
     let ty = op
         .node
         .data_type("output_datatype")?
         .map_or(ElementType::Float, DataType::element_type);
-    op.cast(&op.vector(values.collect())?, ty)
+    op.cast(&op.vector(values)?, ty)
+}
+
+/// Triangles whose corners are evenly spaced in pitch, each rounded down to a frequency bin.
+fn mel_filters(op: &mut Op) -> Result<Tensor> {
+    let (filters, length, rate) = (size(op.int(0)?)?, size(op.int(1)?)?, op.float(2)?);
+    limits::check("points in a transform", length.max(filters), MAX_LENGTH)?;
+    let [low, high] = [op.float(3)?, op.float(4)?].map(|hertz| (hertz / 700.0).ln_1p());
+    let corner = |index: usize| {
+        let hertz = 700.0 * (low + (high - low) * index as f64 / (filters + 2) as f64).exp_m1();
+        ((length + 1) as f64 * hertz / rate).floor()
+    };
+    let (corners, bins): (Vec<_>, _) = ((0..filters + 2).map(corner).collect(), length / 2 + 1);
+    let height = |bin: f64, corners: &[f64]| match bin - corners[1] {
+        0.0 => 1.0,
+        past_peak => (1.0
+            - past_peak.abs() / (corners[if past_peak > 0.0 { 2 } else { 0 }] - corners[1]).abs())
+        .max(0.0),
+    };
+    let row = |bin: usize| {
+        corners
+            .windows(3)
+            .map(move |corners| height(bin as f64, corners))
+    };
+    in_output_type(op, (0..bins).flat_map(row).collect())?.reshape(&[bins, filters])
 }
 
 /// Transforms `[.., points, 1 or 2]` over `length` points. One side of a spectrum stands for all

@@ -103,7 +103,15 @@ impl<'a> Bound<'a> {
             .filter_map(|(input, array)| {
                 Some(Input::bytes(input.as_ref()?.handle, array.as_ref()?.bytes))
             });
-        let inputs: SmallVec<[Input; 4]> = given.collect();
+        let seed = compiled.seed.as_ref().map(|seed| {
+            (
+                &seed.handle,
+                seed.fixed.unwrap_or_else(|| self.session.next_seed()),
+            )
+        });
+        let inputs: SmallVec<[Input; 4]> = given
+            .chain(seed.iter().map(|(handle, words)| Input::new(handle, words)))
+            .collect();
         let mut buffers = buffers.into_iter();
         let mut outputs: SmallVec<[Output; 4]> = compiled
             .output_handles

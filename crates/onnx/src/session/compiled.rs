@@ -5,7 +5,7 @@ use tremula_graph::ir::HandleId;
 use tremula_graph::{Bytes, Result};
 
 use super::Session;
-use crate::import::{Faults, import};
+use crate::import::{Faults, SeedInput, import};
 use crate::{ArrayView, DataType};
 
 /// The type and shape that an output has in one run.
@@ -39,6 +39,8 @@ pub(super) struct Compiled {
     pub output_handles: Vec<HandleId>,
     pub outputs: Vec<OutputShape>,
     pub faults: Option<Faults>,
+    pub seed: Option<SeedInput>,
+    _probes: Vec<Executable>,
 }
 
 impl Compiled {
@@ -49,7 +51,7 @@ impl Compiled {
             options,
             ..
         } = session;
-        let imported = import(model, &device.target(), options, given)?;
+        let imported = import(model, device, options, given, session.next_seed())?;
         let mut inputs = Vec::new();
         for ((array, handle), &is_deciding) in
             given.iter().zip(&imported.inputs).zip(&imported.deciding)
@@ -85,6 +87,8 @@ impl Compiled {
             output_handles,
             outputs,
             faults: imported.faults,
+            seed: imported.seed,
+            _probes: imported.probes,
         })
     }
 
@@ -103,7 +107,9 @@ impl Compiled {
             }
             (input, array) => input.is_none() && array.is_none(),
         };
-        given.len() <= self.inputs.len() && self.inputs.iter().enumerate().all(suits)
+        self.seed.as_ref().is_none_or(|seed| seed.fixed.is_none())
+            && given.len() <= self.inputs.len()
+            && self.inputs.iter().enumerate().all(suits)
     }
 
     /// The memory that the copies of deciding inputs take.

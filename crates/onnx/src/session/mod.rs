@@ -5,6 +5,7 @@ mod compiled;
 mod options;
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tremula::{Device, Engine, Executable};
@@ -30,6 +31,7 @@ pub struct Session {
     /// The latest last. It is held while compiling and loading, so that threads which start
     /// together plan and pack once.
     compiled: Mutex<Vec<Arc<Compiled>>>,
+    seeds_taken: AtomicU64,
 }
 
 struct Loaded {
@@ -52,6 +54,7 @@ impl Session {
             options,
             idle: Mutex::default(),
             compiled: Mutex::default(),
+            seeds_taken: AtomicU64::new(0),
         }
     }
 
@@ -163,6 +166,11 @@ impl Session {
             .take(self.options.max_shapes.saturating_sub(1));
         let excess = items.len() - newest.take_while(fits).count();
         items.drain(..excess).collect()
+    }
+
+    /// Each run has a seed of its own, whichever engine it gets, and each session the same ones.
+    fn next_seed(&self) -> [u32; 2] {
+        bytemuck::cast(self.seeds_taken.fetch_add(1, Ordering::Relaxed))
     }
 
     fn check(&self, inputs: &[Option<ArrayView>]) -> Result<()> {
