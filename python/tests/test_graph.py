@@ -126,8 +126,8 @@ def test_a_profile_keeps_names_as_text(device):
 
 
 def test_a_graph_that_does_not_fit_still_has_a_plan():
-    graph = tremula.Graph("IpuModel2")
-    x = graph.input("x", (16384, 16384))
+    graph = tremula.Graph(tremula.Device("IpuModel2", tiles_per_ipu=4))
+    x = graph.input("x", (1024, 1024))
     graph.output("y", x @ x)
     assert not graph.plan().fits
     with pytest.raises(MemoryError, match="tile"):

@@ -1,6 +1,7 @@
 """A function under jit gives what NumPy gives."""
 
 import collections
+import pickle
 import sys
 import threading
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import tremula
-from tremula import _ufuncs
+from tremula._numpy import ufuncs
 
 rng = np.random.default_rng(0)
 
@@ -37,7 +38,7 @@ def check(function, *args, rtol=2e-6, **settings):
         assert_same(tremula.jit(function, **settings)(*ours), function(*theirs), rtol)
 
 
-UFUNCS = sorted(name for name in {*_ufuncs._OPERATIONS, *_ufuncs._COMPOSED} if hasattr(np, name))
+UFUNCS = sorted(name for name in {*ufuncs._OPERATIONS, *ufuncs._COMPOSED} if hasattr(np, name))
 VALUES = {
     "f": [0, -0.5, 0.25, 1, -1, 2.5, -3.5, 7, 89, 1e-6, np.inf, -np.inf, np.nan],
     "i": [0, 1, -1, 2, -7, 7, 40, 100, -128],
@@ -52,6 +53,8 @@ def test_every_ufunc(dtype):
     for name in UFUNCS:
         ufunc = getattr(np, name)
         args = (values[:, None], values[values >= 0] if name == "power" else values)[: ufunc.nin]
+        if name == "reciprocal" and values.dtype.kind != "f":
+            args = (values[values != 0],)  # NumPy's integer 1 / 0 depends on the processor.
         try:
             result_dtype = ufunc.resolve_dtypes((values.dtype,) * ufunc.nin + (None,))[-1]
         except TypeError:
@@ -81,6 +84,37 @@ def test_every_ufunc(dtype):
             np.take(x, [2, 0], 1),
             np.take_along_axis(x, x.argsort(1), 1),
             x[np.arange(2), x[:, 0].argmax(1) % 3],
+        ),
+        lambda x: (
+            np.einsum("bij,bkj->bik", x, x),
+            np.einsum("...i->...", x),
+            np.dot(x, x.mT),
+            np.inner(x, x[0]),
+            x.dot(2),
+        ),
+        lambda x: (np.tensordot(x, x, ([0, 2], [0, 2])), np.tensordot(x, x[0]), np.vdot(x, x), x.trace(1, 1, 2)),
+        lambda x: (np.tile(x, 2), np.tile(x[0], (2, 1, 3)), x.repeat(2, 1), np.repeat(x, [1, 0, 2], 1), x.repeat(2)),
+        lambda x: (np.vstack([x[0], x[1, 0]]), np.hstack([x, x]), np.hstack([x[0, 0], 1]), np.column_stack(list(x[0]))),
+        lambda x: (np.tril(x), np.triu(x, 1), np.triu(x > 0, -1), x.diagonal(-1), np.diff(x), np.diff(x > 0, 2, 1)),
+        lambda x: (np.median(x), np.median(x, 1), np.median(np.log(x + 1), 2, keepdims=True), np.ptp(x, 0)),
+        lambda x: (
+            np.nansum(np.log(x), 1),
+            np.nanmean(np.log(abs(x) + x - 0.01) + 0 * x[0]),
+            np.nan_to_num(np.log(x.round())),
+        ),
+        lambda x: (np.average(x, 1, [1, 2, 3]), np.average(x, weights=abs(x)), np.count_nonzero(x > 0, 1)),
+        lambda x: (
+            np.select([x < -1, x > 1], [-x, 2], 0.5),
+            np.isclose(x, x.round(), atol=0.2),
+            np.polyval([2, 0, 1], x),
+        ),
+        lambda x: (np.add.reduce(x), np.maximum.reduce(x, 1), np.add.accumulate(x), np.subtract.outer(x[0], x[1, 0])),
+        lambda x: (
+            x**-1,
+            x**0.5,
+            x**4,
+            x.astype(int) ** 3,
+            np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2)),
         ),
         lambda x: (x[:0].sum(0), x[:, :0] + 1, x, np.arange(3)),
     ],
@@ -162,6 +196,36 @@ def test_nested_arguments_keywords_and_methods():
     assert (result["name"], result["pair"].high.tolist()) == ("bounds", [3, 3])
 
 
+@tremula.jit
+def doubled(x):
+    return x * 2
+
+
+def test_functions_nest_and_pickle():
+    check(lambda x: doubled(x=doubled(x) + 1), floats(3))
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+def test_an_array_like_is_an_input_and_a_mask_is_not_dropped():
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return values
+
+    column, values = Column(), np.ones(2)
+    assert doubled(column).tolist() == [2, 2]
+    values += 1
+    assert doubled(column).tolist() == [4, 4]
+    with pytest.raises(tremula.UnsupportedError, match="MaskedArray"):
+        doubled(np.ma.array(values, mask=[0, 1]))
+
+
+def test_an_output_may_overlap_the_inputs():
+    add = tremula.jit(lambda a, b, out: np.add(a, b, out=out))
+    x = np.float32([1, 2, 3, 4])
+    add(x[1:], x[:-1], x[1:])
+    assert x.tolist() == [1, 3, 5, 7]
+
+
 def test_narrow_types():
     x = floats(40)
     for dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz):
@@ -204,6 +268,7 @@ def test_arguments_are_not_kept():
         (lambda x: np.fft.fft(x), "cannot compile numpy.fft.fft"),
         (lambda x: np.add.at(x, [0], 1), "numpy.add.at"),
         (lambda x: np.add(x, 1, where=True), "with where"),
+        (lambda x: x.sum(initial=1), "numpy.sum with these arguments.*initial"),
         (lambda x: np.asarray(x), "no value"),
         (lambda x: x + x[:2], "do not broadcast"),
         (lambda x: x.astype(np.uint8) + 300, "cannot hold the constant 300"),

@@ -26,7 +26,7 @@ def test_manual(page, tmp_path, monkeypatch):
     )
     names = {}
     for block in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        exec(compile(block, page, "exec"), names)
+        exec(compile(block, page, "exec"), names)  # noqa: S102
 
 
 @pytest.fixture

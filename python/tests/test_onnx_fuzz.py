@@ -9,7 +9,7 @@ from onnx_cases import feed_of, node_cases
 
 import tremula
 
-ROUNDS = int(os.environ.get("TREMULA_FUZZ_ROUNDS", 1500))
+ROUNDS = int(os.environ.get("TREMULA_FUZZ_ROUNDS", "1500"))
 NUMBERS = [0, 0, 1, -1, 2, -2, 3, 5, 64, 2**47, 2**63 - 1, -(2**63)]
 
 

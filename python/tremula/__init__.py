@@ -4,7 +4,7 @@
 with state and control flow.
 """
 
-from . import _functions, _ufuncs, nn  # noqa: F401  (the first two register NumPy's calls)
+from . import _numpy, nn  # noqa: F401
 from ._engine import Engine
 from ._errors import Error, FileError, InvalidArgumentError, OutOfMemoryError, UnsupportedError
 from ._graph import Graph, Program

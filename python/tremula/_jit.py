@@ -5,19 +5,18 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from . import _native
+from ._errors import UnsupportedError
 from ._graph import Graph
 from ._profile import Profile
 from ._tensor import Tensor
 
 
-@dataclass(frozen=True)
-class _Structure:
+class _Structure(NamedTuple):
     """How tuples, lists and dictionaries hold some leaves. A leaf's own structure is `None`."""
 
     kind: type
@@ -44,8 +43,11 @@ def _rebuild(structure: _Structure | None, leaves: Iterator[Any]) -> Any:
 
 
 def _as_leaf(value: Any) -> Any:
-    is_array = isinstance(value, np.generic) or hasattr(value, "__dlpack__")
-    return _native.as_array(value) if is_array else value
+    if not (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) or isinstance(value, type):
+        return value
+    if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+        raise UnsupportedError(f"a {type(value).__name__} means more than its elements; pass numpy.asarray of it")
+    return _native.as_array(value)
 
 
 class JitFunction(_native.Dispatcher):
@@ -60,17 +62,26 @@ class JitFunction(_native.Dispatcher):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str:
+        """Pickles by name, as a function does."""
+        return self._function.__qualname__
+
     def plan(self, *args: Any, **kwargs: Any) -> Profile:
         """The plans, memory and cycles for arguments like these, without running."""
         arguments = self._flat_arguments(args, kwargs)
+        if arguments is None:
+            raise UnsupportedError("a plan needs arrays, not another graph's tensors")
         graph, _ = self._trace(arguments, [False] * len(arguments))
         return graph.plan(**self._options)
 
-    def _flat_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The dispatcher calls this unless the arguments are all positional arrays and plain values."""
+    def _flat_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+        """The dispatcher calls this unless the arguments are all positional arrays and plain values.
+
+        `None` means that they hold tensors, so the function becomes part of their graph.
+        """
         leaves: list[Any] = []
         structure = _flatten((args, kwargs), leaves)
-        return (structure, *map(_as_leaf, leaves))
+        return None if Tensor in map(type, leaves) else (structure, *map(_as_leaf, leaves))
 
     def _call(self, arguments: list[Any]) -> Any:
         if not arguments or not isinstance(arguments[0], _Structure):
@@ -86,21 +97,25 @@ class JitFunction(_native.Dispatcher):
     def _trace(self, arguments: tuple[Any, ...], transposed: list[bool]) -> tuple[Graph, Callable[..., Any] | None]:
         """The graph, and what makes the return value from its outputs unless that is its only output."""
         graph, traced = Graph(self._device), list(arguments)
+        stored: dict[int, Tensor] = {}
         for place, (value, flip) in enumerate(zip(arguments, transposed, strict=True)):
             if isinstance(value, np.ndarray):
-                tensor = graph.input(
-                    f"argument {place}", value.shape[:: -1 if flip else 1], value.dtype.newbyteorder("=")
-                )
-                traced[place] = tensor.T if flip else tensor
+                shape, dtype = value.shape[:: -1 if flip else 1], value.dtype.newbyteorder("=")
+                stored[place] = graph.zeros(shape, dtype, f"argument {place}")
+                traced[place] = stored[place].T if flip else stored[place]
         leaves: list[Any] = []
-        structure = _flatten(self._call(traced), leaves)
+        with graph._recording(graph._builder.nested()) as body:
+            structure = _flatten(self._call(traced), leaves)
+        changed = [place for place, tensor in stored.items() if body.writes(tensor._view)]
+        for place, tensor in stored.items():
+            if place in changed:
+                # An input that no step writes is read where it lies, and this copy fuses away.
+                tensor[...] = graph.input(f"argument {place}", tensor.shape, tensor.dtype)
+            else:
+                graph._expose(graph._inputs, f"argument {place}", tensor, writes=True)
+        graph._builder.append(body)
         # An array that does not depend on the arguments is still a new one at each call.
         leaves = [graph.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
-        changed = [
-            place
-            for place, value in enumerate(traced)
-            if isinstance(value, Tensor) and graph._builder.writes(value._view)
-        ]
         computed = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
         for number, tensor in enumerate([leaves[place] for place in computed] + [traced[place] for place in changed]):
             graph.output(f"result {number}", tensor)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
+def _method(function: Any) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result: Tensor = function(self, *args, **kwargs)
         return result
@@ -114,7 +114,8 @@ class Tensor(NDArrayOperatorsMixin):
     argmax, argmin, argsort = map(_method, (np.argmax, np.argmin, np.argsort))
     cumsum, cumprod, clip, round = map(_method, (np.cumsum, np.cumprod, np.clip, np.round))
     dot, take, ravel = map(_method, (np.dot, np.take, np.ravel))
-    squeeze, swapaxes = map(_method, (np.squeeze, np.swapaxes))
+    squeeze, swapaxes, repeat = map(_method, (np.squeeze, np.swapaxes, np.repeat))
+    diagonal, trace = map(_method, (np.diagonal, np.trace))
 
     def __getitem__(self, key: Any) -> Tensor:
         return _indexing.read(self, key)
@@ -137,9 +138,16 @@ class Tensor(NDArrayOperatorsMixin):
         return IMPLEMENTATIONS[np.ufunc](self.graph, ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}"
         if function not in IMPLEMENTATIONS:
-            raise UnsupportedError(f"tremula cannot compile {function.__module__}.{function.__name__}")
-        return IMPLEMENTATIONS[function](*args, **kwargs)
+            raise UnsupportedError(f"tremula cannot compile {name}")
+        try:
+            return IMPLEMENTATIONS[function](*args, **kwargs)
+        except TypeError as error:
+            # With no deeper frame, the call itself failed: NumPy takes an argument that we do not.
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            raise UnsupportedError(f"tremula cannot compile {name} with these arguments: {error}") from None
 
     def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
@@ -147,7 +155,7 @@ class Tensor(NDArrayOperatorsMixin):
             "or store it in an array; use numpy.where to choose and numpy.zeros_like to allocate"
         )
 
-    __array__ = __bool__ = __float__ = __int__ = __index__ = _has_no_value
+    __array__ = __bool__ = __float__ = __int__ = __index__ = item = tolist = _has_no_value
 
     @property
     def _builder(self) -> _native.Builder:

@@ -22,6 +22,7 @@
 mod activation;
 mod attention;
 mod dynamic;
+mod einsum;
 mod matmul;
 mod norm;
 mod pad;
@@ -33,6 +34,7 @@ mod softmax;
 pub use activation::Activation;
 pub use attention::attention;
 pub use dynamic::{dynamic_slice, dynamic_update, iota};
+pub use einsum::einsum;
 pub use matmul::batched_matmul;
 pub use norm::{
     Affine, Moments, batch_norm, group_norm, instance_norm, layer_norm, mean, moments, rms_norm,

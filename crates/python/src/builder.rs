@@ -292,6 +292,17 @@ impl Builder {
         })
     }
 
+    fn einsum(&mut self, equation: &str, operands: Vec<View>) -> Result<View> {
+        let operands: Vec<_> = operands.into_iter().map(|operand| operand.0).collect();
+        view(layers::einsum(
+            &self.graph,
+            &mut self.program,
+            equation,
+            &operands,
+            &MatMulOptions::default(),
+        ))
+    }
+
     fn convolve(
         &mut self,
         direction: &str,

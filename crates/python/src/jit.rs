@@ -127,10 +127,13 @@ impl Dispatcher {
         let args = match kwargs.is_none() && args.iter_borrowed().all(is_plain) {
             true => args,
             false => {
-                let flat = this.call_method1(
-                    intern!(py, "_flat_arguments"),
-                    (args, kwargs.unwrap_or_else(|| PyDict::new(py))),
-                )?;
+                let kwargs = kwargs.unwrap_or_else(|| PyDict::new(py));
+                let flat = this.call_method1(intern!(py, "_flat_arguments"), (&args, &kwargs))?;
+                if flat.is_none() {
+                    return Ok(this
+                        .getattr(intern!(py, "_function"))?
+                        .call(args, Some(&kwargs))?);
+                }
                 flat.cast_into().map_err(PyErr::from)?
             }
         };

@@ -54,6 +54,11 @@ impl View {
         view(self.0.broadcast_to(&shape))
     }
 
+    /// Dimension `dim` becomes two: the window, and the place in it.
+    fn windows(&self, size: usize, dim: usize) -> Result<View> {
+        view(self.0.windows(size, 1, 1, dim))
+    }
+
     fn pad(
         &self,
         before: usize,

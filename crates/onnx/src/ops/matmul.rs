@@ -7,6 +7,14 @@ use super::{Operator, one};
 use crate::import::Op;
 
 pub(super) const OPERATORS: &[Operator] = &[
+    one("Einsum", |op| {
+        let (equation, inputs, options) = (
+            op.node.text_or("equation", ""),
+            op.all_inputs()?,
+            &op.options().matmul,
+        );
+        tremula_layers::einsum(&op.graph, &mut op.steps, equation, &inputs, options)
+    }),
     one("Gemm", gemm),
     one("GroupedMatMul", grouped),
     one("MatMul", |op| op.matmul(&op.input(0)?, &op.input(1)?)),

@@ -6,7 +6,7 @@ mod attention;
 mod cast;
 mod control;
 mod convolution;
-mod einsum;
+
 mod generate;
 mod indexing;
 mod linear_attention;
@@ -45,7 +45,7 @@ const FAMILIES: &[(&str, &[&[Operator]])] = &[
         "Types and quantisation",
         &[cast::OPERATORS, quantise::OPERATORS],
     ),
-    ("Products", &[matmul::OPERATORS, einsum::OPERATORS]),
+    ("Products", &[matmul::OPERATORS]),
     (
         "Convolution and pooling",
         &[convolution::OPERATORS, pooling::OPERATORS],

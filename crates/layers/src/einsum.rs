@@ -1,11 +1,16 @@
 //! Einstein summation, as a chain of matrix products from left to right.
 
-use tremula_graph::{Error, Expr, ReduceOp, Result, Tensor, ensure};
+use tremula_graph::options::MatMulOptions;
+use tremula_graph::{Error, Expr, Graph, ReduceOp, Result, Sequence, Tensor, ensure};
 
-use super::{Operator, one};
-use crate::import::Op;
+use crate::batched_matmul;
 
-pub(super) const OPERATORS: &[Operator] = &[one("Einsum", einsum)];
+/// Where the steps go.
+struct Recorder<'a> {
+    graph: &'a Graph,
+    sequence: &'a mut Sequence,
+    options: &'a MatMulOptions,
+}
 
 /// A letter's code, or for a dimension under the ellipsis its distance from the last of them.
 type Label = usize;
@@ -75,13 +80,18 @@ impl Term {
     }
 
     /// Sums over the labels that are not `wanted`.
-    fn keeping(self, op: &mut Op, wanted: impl Fn(&Label) -> bool) -> Result<Self> {
+    fn keeping(self, to: &mut Recorder, wanted: impl Fn(&Label) -> bool) -> Result<Self> {
         let (labels, summed): (Vec<_>, Vec<_>) =
             self.labels.iter().partition(|label| wanted(label));
         let tensor = if summed.is_empty() {
             self.tensor
         } else {
-            op.reduce(&self.tensor, &self.dims(&summed), ReduceOp::Add)?
+            to.graph.reduce(
+                to.sequence,
+                &self.tensor,
+                &self.dims(&summed),
+                ReduceOp::Add,
+            )?
         };
         Ok(Self { tensor, labels })
     }
@@ -114,11 +124,11 @@ impl Term {
         Ok(())
     }
 
-    fn times(self, op: &mut Op, other: Term, later: &[Label]) -> Result<Self> {
-        let mut a = self.keeping(op, |label| {
+    fn times(self, to: &mut Recorder, other: Term, later: &[Label]) -> Result<Self> {
+        let mut a = self.keeping(to, |label| {
             later.contains(label) || other.labels.contains(label)
         })?;
-        let mut b = other.keeping(op, |label| {
+        let mut b = other.keeping(to, |label| {
             later.contains(label) || a.labels.contains(label)
         })?;
         a.stretched_to(&b)?;
@@ -144,9 +154,9 @@ impl Term {
             b.matrices(&batch, &inner, &columns)?,
         );
         let product = if inner.is_empty() {
-            op.map(Expr::from(left) * right)?
+            to.graph.map(to.sequence, Expr::from(left) * right)?
         } else {
-            op.matmul(&left, &right)?
+            batched_matmul(to.graph, to.sequence, &left, &right, to.options)?
         };
         let tensor = product
             .reshape_partial(batch.len().., &[a.sizes(&rows), b.sizes(&columns)].concat())?;
@@ -157,19 +167,35 @@ impl Term {
     }
 }
 
-fn einsum(op: &mut Op) -> Result<Tensor> {
-    let equation = op.node.text_or("equation", "").replace(' ', "");
+/// The sum of products that an equation such as `bij,bjk->bik` describes, by NumPy's rules.
+///
+/// With one operand and nothing to sum, the result is a view of it.
+pub fn einsum(
+    graph: &Graph,
+    sequence: &mut Sequence,
+    equation: &str,
+    inputs: &[Tensor],
+    options: &MatMulOptions,
+) -> Result<Tensor> {
+    let (to, equation) = (
+        &mut Recorder {
+            graph,
+            sequence,
+            options,
+        },
+        equation.replace(' ', ""),
+    );
     let (left, right) = equation
         .split_once("->")
         .map_or((&*equation, None), |(left, right)| (left, Some(right)));
-    let inputs = op.all_inputs()?;
+
     ensure!(
         left.split(',').count() == inputs.len(),
         "{equation:?} does not have {} operands",
         inputs.len()
     );
     let (mut terms, mut ellipsis_rank) = (Vec::new(), 0);
-    for (text, tensor) in left.split(',').zip(inputs) {
+    for (text, tensor) in left.split(',').zip(inputs.iter().cloned()) {
         let hidden = tensor.rank().saturating_sub(text.replace("...", "").len());
         let labels = labels(text, hidden)?;
         ensure!(
@@ -197,9 +223,9 @@ fn einsum(op: &mut Op) -> Result<Tensor> {
             .chain(&output)
             .copied()
             .collect();
-        result = result.times(op, next, &later)?;
+        result = result.times(to, next, &later)?;
     }
-    let result = result.keeping(op, |label| output.contains(label))?;
+    let result = result.keeping(to, |label| output.contains(label))?;
     let ordered = result
         .tensor
         .dim_shuffle(&result.dims(&output))

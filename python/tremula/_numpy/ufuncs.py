@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import nn
-from ._errors import UnsupportedError
-from ._tensor import IMPLEMENTATIONS, Tensor
+from .. import nn
+from .._errors import UnsupportedError
+from .._tensor import IMPLEMENTATIONS, Tensor
 
 if TYPE_CHECKING:
-    from ._graph import Graph
+    from .._graph import Graph
 
 # The ufuncs that are one operation of the library. `erf` and `expit` are SciPy's.
 _OPERATIONS = {
@@ -66,13 +66,39 @@ def _half_exp(x: Any) -> Any:
     return root / 2 * root
 
 
+def _signbit(x: Any) -> Any:
+    return x.view(f"i{x.dtype.itemsize}") < 0
+
+
+def _copysign(size: Any, sign: Any) -> Any:
+    return np.where(_signbit(sign), -abs(size), abs(size))
+
+
+def _arcsinh(x: Any) -> Any:
+    near = np.log1p(abs(x) + x * x / (1 + np.sqrt(1 + x * x)))
+    return _copysign(_unless_huge(abs(x), near), x)
+
+
+def _unless_huge(x: Any, ordinary: Any) -> Any:
+    """Past where its square could overflow, an inverse hyperbolic function is `log(2x)`."""
+    return np.where(x > 1e9, np.log(x) + math.log(2), ordinary)
+
+
 # The ufuncs that are made of others. Their operands are tensors of one type, of 32 bits or more if floats.
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "arccos": lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    "arccosh": lambda x: _unless_huge(x, np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))),
+    "arcsinh": _arcsinh,
     "arctan": lambda x: np.arctan2(x, 1),
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
+    "conjugate": lambda x: x.copy(),
+    "copysign": _copysign,
     "cosh": lambda x: _half_exp(x) + _half_exp(-x),
+    **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(["degrees", "rad2deg"], lambda x: x * (180 / math.pi)),
+    "float_power": np.power,
     "floor_divide": _floor_divide,
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
     "hypot": _hypot,
     "log10": lambda x: np.log(x) / math.log(10),
     "log2": lambda x: np.log(x) / math.log(2),
@@ -80,9 +106,36 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x.copy(),
     "reciprocal": lambda x: x.graph._apply("Div", x.dtype, 1, x),
     "remainder": _remainder,
-    "sign": lambda x: np.where(x != x, x, x.graph._apply("Signum", x.dtype, x)),
+    "sign": lambda x: np.where(np.isnan(x), x, x.graph._apply("Signum", x.dtype, x)),
+    "signbit": _signbit,
     "sinh": lambda x: np.where(abs(x) < 1, (np.expm1(x) - np.expm1(-x)) / 2, _half_exp(x) - _half_exp(-x)),
 }
+
+
+# The powers of floats that need no logarithm.
+_POWERS: dict[float, Callable[[Any], Any]] = {
+    -1: np.reciprocal,
+    0.5: np.sqrt,
+    2: np.square,
+    3: lambda x: np.square(x) * x,
+    4: lambda x: np.square(np.square(x)),
+}
+_REDUCTIONS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("add", "reduce"): np.sum,
+    ("multiply", "reduce"): np.prod,
+    ("maximum", "reduce"): np.max,
+    ("minimum", "reduce"): np.min,
+    ("logical_or", "reduce"): np.any,
+    ("logical_and", "reduce"): np.all,
+    ("add", "accumulate"): np.cumsum,
+    ("multiply", "accumulate"): np.cumprod,
+}
+
+
+def _widened(graph: Graph, operand: Any, dtype: np.dtype[Any]) -> Tensor:
+    """`operand` converted to `dtype`, and from a narrow float on to float32."""
+    working = dtype if dtype.kind in "biu" or dtype.itemsize >= 4 else np.dtype(np.float32)
+    return graph._tensor(operand, dtype).astype(working, copy=False)
 
 
 def _compute(graph: Graph, name: str, operands: list[Any], dtype: np.dtype[Any]) -> Tensor:
@@ -90,17 +143,11 @@ def _compute(graph: Graph, name: str, operands: list[Any], dtype: np.dtype[Any])
     is_exact = dtype.kind in "biu"
     if name == "matmul":
         return nn.matmul(*(graph._tensor(operand, dtype) for operand in operands))
-    if name == "power" and type(operands[1]) in (int, float) and operands[1] in (2, 3, 4):
-        square = graph._apply("Square", dtype, operands[0])
-        return (
-            square
-            if operands[1] == 2
-            else graph._apply("Mul", dtype, square, operands[0] if operands[1] == 3 else square)
-        )
+    if name == "power" and type(operands[1]) in (int, float) and operands[1] in _POWERS and not is_exact:
+        power: Tensor = _POWERS[operands[1]](_widened(graph, operands[0], dtype))
+        return power
     if name in _COMPOSED:
-        working = dtype if is_exact or dtype.itemsize >= 4 else np.dtype(np.float32)
-        widened = (graph._tensor(operand, dtype).astype(working, copy=False) for operand in operands)
-        composed: Tensor = _COMPOSED[name](*widened)
+        composed: Tensor = _COMPOSED[name](*(_widened(graph, operand, dtype) for operand in operands))
         return composed
     operation = _OPERATIONS[name]
     if is_exact and operation in ("Ceil", "Floor", "Trunc") or dtype.kind == "b" and operation == "Abs":
@@ -110,8 +157,13 @@ def _compute(graph: Graph, name: str, operands: list[Any], dtype: np.dtype[Any])
     return graph._apply(_ON_BOOLS.get(operation, operation) if dtype.kind == "b" else operation, dtype, *operands)
 
 
-def _call(graph: Graph, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Tensor:
+def _call(graph: Graph, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
     name = ufunc.__name__
+    if (name, method) in _REDUCTIONS and not out:
+        return _REDUCTIONS[name, method](*inputs, **{"axis": 0, **kwargs})
+    if method == "outer":
+        left, right = (graph._tensor(value) for value in inputs)
+        method, inputs = "__call__", (left.reshape(left.shape + (1,) * right.ndim), right)
     if method != "__call__" or name not in {*_OPERATIONS, *_COMPOSED, "matmul"}:
         raise UnsupportedError(f"tremula cannot compile numpy.{name}" + f".{method}" * (method != "__call__"))
     if kwargs:
