@@ -13,7 +13,9 @@ pub fn softmax(
 ) -> Result<Tensor> {
     let graph = &graph.named("softmax");
     let (_, powers, sums) = shifted_powers(graph, sequence, input, dim)?;
-    graph.map(sequence, (powers / sums).cast(input.element_type()))
+    // A sum is between 1 and the count, so its reciprocal loses nothing to the range.
+    let gains = graph.map(sequence, sums.inv())?;
+    graph.map(sequence, (powers * gains).cast(input.element_type()))
 }
 
 /// The logarithm of [`softmax`], accurate where that is too small to represent.

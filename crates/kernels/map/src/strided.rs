@@ -3,7 +3,7 @@
 
 use std::{fmt, slice};
 
-use tremula_kernel::Machine;
+use tremula_kernel::{Level, Machine};
 use tremula_moves::BlockCopy;
 use tremula_types::{Formula, Term};
 
@@ -145,7 +145,7 @@ impl StridedBlock {
         };
         let mut lowered = lower_for(None);
         let joined =
-            joining_pays(&lowered.program, layouts, [rows, columns], lanes).then_some(columns);
+            joining_pays(&lowered.program, layouts, [rows, columns], machine).then_some(columns);
         if layouts
             .iter()
             .any(|layout| layout.along(joined) != layout.along(None))
@@ -314,36 +314,32 @@ fn joining_pays(
     program: &Program,
     layouts: &[Layout],
     [rows, columns]: [usize; 2],
-    lanes: usize,
+    machine: &Machine,
 ) -> bool {
     if rows == 1 || columns > LONGEST_JOINED_ROW {
         return false;
     }
     // All in cycles per row.
+    let lanes = pass_lanes(machine);
     let (pass, passes) = (program.cycles(), columns as f64 / lanes as f64);
-    let staging = |joined| -> f64 {
+    let copies = |layout: &Layout| match layout.strides[0] {
+        // A repeated row is staged for the first tile only.
+        0 => (STAGED_BYTES as f64 / (rows * columns * layout.size) as f64).clamp(0.1, 1.0),
+        _ => 1.0,
+    };
+    let staging = |joined| {
         let staged = layouts.iter().filter(|layout| !layout.is_direct(joined));
-        let copies = |layout: &Layout| {
-            if layout.strides[0] == 0 {
-                0.1f64.max(1.0 / rows as f64)
-            } else {
-                1.0
-            }
-        };
         staged.map(copies).sum::<f64>() * (2.0 + passes)
     };
-    let tail = if columns.is_multiple_of(lanes) {
-        0.0
+    // What a row's end costs, with the wait for passes that overlap too little to hide their latency.
+    let is_ragged = f64::from(!columns.is_multiple_of(lanes));
+    let ending = if machine.level == Level::Avx512 {
+        is_ragged + pass / 2.0 * (4.0 - passes.ceil()).max(0.0)
     } else {
-        1.5 * layouts.len() as f64
+        let is_left_over = f64::from(!columns.is_multiple_of(4 * lanes));
+        is_ragged * 1.5 * layouts.len() as f64 + is_left_over * 2.0 * pass
     };
-    // The passes that are left over from the main loop overlap too little to hide their latency.
-    let waiting = if columns.is_multiple_of(4 * lanes) {
-        0.0
-    } else {
-        2.0 * pass
-    };
-    let separate = 3.0 + tail + waiting + pass * passes.ceil() + staging(None);
+    let separate = 2.0 + ending + pass * passes.ceil() + staging(None);
     pass * passes + staging(Some(columns)) < separate
 }
 

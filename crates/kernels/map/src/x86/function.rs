@@ -22,7 +22,7 @@ use crate::{
 
 /// Registers that are never pinned: what one operation may need, and a little room.
 const UNPINNED: usize = 5;
-const PREFETCH_BYTES: usize = 512;
+const PREFETCH_BYTES: usize = 1024;
 
 /// The function for a program, unless it needs too much stack.
 pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {

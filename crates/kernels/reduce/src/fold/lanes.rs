@@ -1,7 +1,7 @@
 //! The vectors that totals are kept in, and how stored elements are loaded into them.
 
 use tremula_kernel::{
-    BFloat16s, Halves, Level,
+    BFloat16s, Halves,
     fearless_simd::{f64x8, i64x8, u64x8},
     prelude::*,
 };
@@ -55,10 +55,7 @@ macro_rules! pick_integer {
 /// The instructions of x86-64 give their second operand if either is NaN.
 macro_rules! pick_float {
     ($vector:ty, $a:ident, $b:ident, $extreme:ident) => {
-        if S::LEVEL == Level::Avx512 {
-            // With masks, the choice is free.
-            $b.is_nan().select($b, $b.$extreme($a))
-        } else if cfg!(target_arch = "x86_64") {
+        if cfg!(target_arch = "x86_64") {
             // More set bits leave a NaN a NaN.
             <$vector>::from_bits($a.$extreme($b).to_bits() | $b.$extreme($a).to_bits())
         } else {

@@ -1,6 +1,6 @@
 //! The loop that folds each row of a block into one total.
 //!
-//! Folding the lanes of one vector wastes most of each shuffle. So four vectors are folded at once,
+//! Folding the lanes of one vector wastes most of each shuffle. So vectors are folded in pairs,
 //! and a vector takes two or four rows if they are short enough.
 
 use std::marker::PhantomData;
@@ -26,28 +26,44 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         )
     }
 
-    /// Folds neighbouring lanes. Each four lanes of the result have two of `a` and then two of `b`.
+    /// Folds each even run of `RUN` lanes with the next. In each `SPAN` lanes of the result, those
+    /// of `a` come before those of `b`.
     #[inline(always)]
-    fn merge(self, a: Totals<S, T>, b: Totals<S, T>) -> Totals<S, T> {
-        let even = |lane: usize| lane / 2 % 2 * Self::LANES + lane / 4 * 4 + lane % 2 * 2;
-        let odd = |lane| even(lane) + 1;
+    fn merge<const RUN: usize, const SPAN: usize>(
+        self,
+        a: Totals<S, T>,
+        b: Totals<S, T>,
+    ) -> Totals<S, T> {
+        let span = SPAN.min(Self::LANES);
+        let even = |lane: usize| {
+            let (vector, within) = (lane % span / (span / 2), lane % (span / 2));
+            vector * Self::LANES + lane / span * span + within / RUN * 2 * RUN + within % RUN
+        };
+        let odd = |lane| even(lane) + RUN;
         Self::combine(self.shuffle([a, b], even), self.shuffle([a, b], odd))
     }
 
-    /// Folds vectors of `SHARING` rows each. Lane `4 * i + j` gets row `i` of vector `j`.
+    /// Each four lanes of the result have the total of those lanes in each vector.
     #[inline(always)]
-    fn across<const SHARING: usize>(self, [a, b, c, d]: [Totals<S, T>; 4]) -> Totals<S, T> {
-        let mut totals = self.merge(self.merge(a, b), self.merge(c, d));
-        let span = Self::LANES / SHARING;
-        if span == 16 {
-            totals = Self::combine(totals, self.shuffle([totals; 2], |lane| lane ^ 8));
+    fn by_fours(self, [a, b, c, d]: [Totals<S, T>; 4]) -> Totals<S, T> {
+        self.merge::<1, 4>(self.merge::<1, 4>(a, b), self.merge::<1, 4>(c, d))
+    }
+
+    /// Finishes what [`Self::by_fours`] began for rows that had `span` lanes each. It reads a
+    /// vector for every four of those.
+    #[inline(always)]
+    fn across(self, span: usize, [a, b, c, d]: [Totals<S, T>; 4]) -> Totals<S, T> {
+        match span {
+            4 => a,
+            8 => self.merge::<4, 16>(a, b),
+            _ => self.merge::<4, 16>(self.merge::<4, 16>(a, b), self.merge::<4, 16>(c, d)),
         }
-        if span >= 8 {
-            totals = Self::combine(totals, self.shuffle([totals; 2], |lane| lane ^ 4));
-        }
-        self.shuffle([totals; 2], |lane| {
-            (lane / 4 * span + lane % 4) % Self::LANES
-        })
+    }
+
+    /// The totals of four vectors, in the first lanes.
+    #[inline(always)]
+    fn totals(self, span: usize, vectors: [Totals<S, T>; 4]) -> Totals<S, T> {
+        self.across(span, [self.by_fours(vectors); 4])
     }
 
     /// Folds in the lanes of the vector that ends a row which the whole vectors did not cover.
@@ -114,7 +130,11 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         block: &Block,
         vector: impl Fn(*const T::Element, isize) -> Totals<S, T>,
     ) {
-        let (to, stride, step) = (block.to.cast::<T::Total>(), block.from_stride, 4 * SHARING);
+        let (to, stride, span) = (
+            block.to.cast::<T::Total>(),
+            block.from_stride,
+            Self::LANES / SHARING,
+        );
         let start = |row: usize| {
             block
                 .from
@@ -123,23 +143,27 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         };
         let ends_too_late = |&row: &usize| start(row).wrapping_add(Self::LANES).cast() > block.end;
         let roomy = block.rows - (0..block.rows).rev().take_while(ends_too_late).count();
-        let together = if roomy < step { 0 } else { roomy };
+        let together = if roomy < Self::LANES { 0 } else { roomy };
         // SAFETY: these are the block's rows and totals, and rows near the end are copied first.
         unsafe {
             let mut row = 0;
             while row < together {
                 // The last step overlaps the one before.
-                row = row.min(together - step);
-                let totals =
-                    self.across::<SHARING>(four!(at => vector(start(row + at), 4 * stride)));
+                row = row.min(together - Self::LANES);
+                let first = start(row);
+                let fours = four!(group => {
+                    let first = first.byte_offset((4 * group % span * SHARING) as isize * stride);
+                    self.by_fours(four!(at => vector(first.byte_offset(at as isize * stride), 4 * stride)))
+                });
                 to.add(row)
-                    .copy_from_nonoverlapping(totals.as_slice().as_ptr(), step);
-                row += step;
+                    .cast::<Totals<S, T>>()
+                    .write_unaligned(self.across(span, fours));
+                row += Self::LANES;
             }
             for row in together..block.rows {
                 let copy = (row >= roomy).then(|| padded(start(row), block.columns));
                 let from = copy.as_ref().map_or(start(row), |copy| copy.as_ptr());
-                *to.add(row) = self.across::<SHARING>([vector(from, 0); 4])[0];
+                *to.add(row) = self.totals(span, [vector(from, 0); 4])[0];
             }
         }
     }
@@ -190,12 +214,12 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
             let start = |row: usize| block.from.offset(row as isize * block.from_stride).cast();
             for row in 0..quarter {
                 let rows = four!(at => start(row + at * quarter));
-                let totals = self.across::<1>(self.in_step(rows, block.columns, unseen));
+                let totals = self.totals(Self::LANES, self.in_step(rows, block.columns, unseen));
                 four!(at => *to.add(row + at * quarter) = totals[at]);
             }
             for row in 4 * quarter..block.rows {
                 let [total] = self.in_step([start(row)], block.columns, unseen);
-                *to.add(row) = self.across::<1>([total; 4])[0];
+                *to.add(row) = self.totals(Self::LANES, [total; 4])[0];
             }
         }
     }
