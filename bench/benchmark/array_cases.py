@@ -114,6 +114,10 @@ class Reduce(Case):
         # A sum of both signs can cancel to nothing, which no relative error could judge.
         return [np.abs(array) for array in super().inputs()]
 
+    @property
+    def tolerance(self) -> float:
+        return 1e-12 if self.type in ("double", "int") else super().tolerance
+
     def flops(self) -> int:
         return 0
 

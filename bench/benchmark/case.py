@@ -19,7 +19,7 @@ Call = Callable[[], Any]
 
 CACHE = Path(__file__).parents[2] / "target" / "bench"
 OPSET = 18
-DTYPES = {"float": np.dtype(np.float32), "half": np.dtype(np.float16)}
+DTYPES = {"float": np.float32, "half": np.float16, "double": np.float64, "int": np.int32}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Case(ABC):
 
     #: The libraries that it is timed on besides tremula.
     peers: ClassVar[tuple[str, ...]]
+    #: Whether a peer must give the result that tremula does.
+    results_agree: ClassVar[bool] = True
 
     type: str
 
@@ -78,7 +80,7 @@ class Case(ABC):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self.type]
+        return np.dtype(DTYPES[self.type])
 
     def inputs(self) -> list[Array]:
         """The same normal data in every process."""

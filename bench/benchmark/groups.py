@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from . import array_groups
 from .array_cases import EXPRESSIONS, REDUCTIONS, Map, Matmul, Reduce
 from .case import Case
 from .layer_cases import Conv, Network
@@ -149,6 +150,11 @@ def _resnet50_layers() -> list[Conv]:
     return list(dict.fromkeys(layers))
 
 
+def _array_group(name: str, goal: float, cases: Callable[[array_groups.Size], list[Case]]) -> Group:
+    """A fresh case has each length within half again of the fixed one's."""
+    return Group(name, goal, cases(int), lambda draw: cases(lambda n: draw.size(n * 2 // 3, n * 3 // 2)), False)
+
+
 GROUPS = [
     Group("matmul-large", 1.0, [Matmul("float", 1, n, n, n) for n in (512, 1024, 2048, 4096)], _large_matmuls),
     Group(
@@ -246,4 +252,10 @@ GROUPS = [
         lambda draw: [replace(layer, batch=draw.size(1, 4)) for layer in draw.sample(_resnet50_layers(), 10)],
         by_default=False,
     ),
+    _array_group("casts", 1.0, array_groups.casts),
+    _array_group("moves", 1.0, array_groups.moves),
+    _array_group("reduce-other", 2.0, array_groups.reductions),
+    _array_group("layers", 1.0, array_groups.layers),
+    _array_group("sorts", 1.0, array_groups.sorts),
+    _array_group("random", 2.0, array_groups.random_numbers),
 ]

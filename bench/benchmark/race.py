@@ -43,7 +43,7 @@ def race(case: Case, workers: dict[str, Worker], seconds: float, rounds: int, li
             fingerprint = workers[name].ask("prepare", case, name == OURS)
             if name == OURS:
                 ours = fingerprint
-            elif ours is not None and not relative_error(fingerprint, ours) <= SAME_WORK_ERROR:
+            elif case.results_agree and ours is not None and not relative_error(fingerprint, ours) <= SAME_WORK_ERROR:
                 raise Failure("its result differs from ours")
             result.times[name] = workers[name].ask("time", seconds)
         except Failure as failure:

@@ -51,9 +51,11 @@ class Tracer:
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return lambda *operands: self.node(OPERATORS[name], *operands)
 
-    def node(self, operator: str, *operands: Any, **attributes: Any) -> Value:
+    def node(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Value:
+        """The first output of a new node."""
         result = Value(self, f"value{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, list(map(self._name, operands)), [result.name], **attributes))
+        names = [result.name, *(f"{result.name}_{index}" for index in range(1, outputs))]
+        self.nodes.append(helper.make_node(operator, list(map(self._name, operands)), names, **attributes))
         return result
 
     def _name(self, operand: Any) -> str:
@@ -64,7 +66,7 @@ class Tracer:
         return self.constants[-1].name
 
 
-def trace(case: Case, function: Callable[..., Value]) -> onnx.ModelProto:
+def trace(case: Case, function: Callable[..., Value], opset: int = OPSET) -> onnx.ModelProto:
     """The model of `function(tracer, *inputs)`."""
     tracer = Tracer(case.dtype)
     element_type = helper.np_dtype_to_tensor_dtype(case.dtype)
@@ -73,7 +75,7 @@ def trace(case: Case, function: Callable[..., Value]) -> onnx.ModelProto:
         for index, shape in enumerate(case.input_shapes())
     ]
     result = function(tracer, *(Value(tracer, info.name) for info in inputs))
-    output = helper.make_tensor_value_info(result.name, element_type, None)
+    output = helper.make_empty_tensor_value_info(result.name)
     graph = helper.make_graph(tracer.nodes, case.name, inputs, [output], tracer.constants)
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
     return onnx.shape_inference.infer_shapes(model, strict_mode=True)
