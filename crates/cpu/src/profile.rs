@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tremula_kernel::{Machine, Peak};
 use tremula_report::{
     Hardware, Host, LiveVariable, Memory, PlanReport, Profile, ProgramProfile, Step,
@@ -69,7 +69,7 @@ impl Compiled {
         let machine = &self.options.machine;
         let memory = self.memory();
         let lasting = memory.total() - self.schedule.arena.bytes as u64;
-        let (mut plans, mut planned) = (Vec::new(), FxHashSet::default());
+        let (mut plans, mut planned) = (Vec::new(), FxHashMap::default());
         let mut step = |at: usize| {
             let step = &self.module.steps[at];
             let name = step.name.as_deref().unwrap_or_default().to_owned();
@@ -79,7 +79,10 @@ impl Compiled {
                         name: name.clone(),
                         text: launch.plan.report(),
                     };
-                    plans.extend(planned.insert(at).then(plan));
+                    planned.entry(at).or_insert_with(|| {
+                        plans.push(plan());
+                        plans.len() - 1..plans.len()
+                    });
                     (launch.plan.kind, launch.plan.flops)
                 }
                 Instruction::Host { action, .. } => (self.module.actions[*action].kind(), 0),
@@ -94,6 +97,7 @@ impl Compiled {
                 flops,
                 bytes: step.bytes_moved(),
                 live_bytes: lasting + self.schedule.arena.live[at] as u64,
+                plans: planned.get(&at).cloned().unwrap_or_default(),
                 ..Step::default()
             })
         };

@@ -1,5 +1,7 @@
 //! The data of a profile.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 /// The steps, plans and memory of a compiled graph, with whatever its recorded runs added.
@@ -77,11 +79,11 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    /// The first of the tiles that need the most memory, gaps included.
+    /// The tile that needs the most memory, gaps included, and of those the first that holds most.
     pub fn fullest(&self) -> usize {
-        let most = self.max_tile_bytes();
-        let is_fullest = |tile: &TileBytes| tile.with_gaps() == most;
-        self.usage.iter().position(is_fullest).unwrap_or(0)
+        let tiles = self.usage.iter().enumerate().rev();
+        let fullest = tiles.max_by_key(|(_, tile)| (tile.with_gaps(), tile.used()));
+        fullest.map_or(0, |(index, _)| index)
     }
 
     /// The bytes that the fullest tile needs, gaps included.
@@ -167,6 +169,8 @@ pub struct Step {
     pub live_bytes: u64,
     /// Tiles that compute in it; 0 on a CPU.
     pub active_tiles: usize,
+    /// The entries of [`Profile::plans`] that it carries out.
+    pub plans: Range<usize>,
 }
 
 /// Where the cycles of a step go. A phase lasts as long as its slowest tile.

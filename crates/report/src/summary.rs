@@ -1,15 +1,13 @@
 //! The profile as text for a terminal.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use crate::timeline::PHASES;
+use crate::timeline::{Kind, PHASES};
 use crate::{Profile, Tiles, units};
 
 const HISTOGRAM_ROWS: u64 = 8;
 const HISTOGRAM_WIDTH: usize = 40;
 const FULLEST_TILES: usize = 3;
-/// A longer name is cut in front, since its end tells steps apart best.
 const LONGEST_CELL: usize = 48;
 
 /// The optional parts of a summary. A profile's `Display` has both.
@@ -46,7 +44,7 @@ impl Profile {
         writeln!(
             out,
             "Target\n  {}: {}",
-            printable(&self.device),
+            units::name(&self.device, LONGEST_CELL),
             self.machine()
         )?;
         if let Some(tiles) = self.tiles() {
@@ -114,13 +112,7 @@ impl Profile {
     }
 
     fn write_execution(&self, out: &mut dyn Write) -> fmt::Result {
-        let (seconds, runs) = (
-            self.seconds(),
-            self.programs
-                .iter()
-                .map(|program| program.runs)
-                .sum::<u64>(),
-        );
+        let (seconds, runs) = (self.seconds(), self.runs());
         let basis = match (runs, self.tiles()) {
             (0, None) => return writeln!(out, "\nExecution: no run was recorded"),
             (0, Some(_)) => "estimated for one run of each program".into(),
@@ -149,23 +141,19 @@ impl Profile {
             )?;
             writeln!(out, "\nBy kind of step")?;
         }
-        let mut kinds = BTreeMap::<&str, (u64, f64)>::new();
-        for step in self.steps().filter(|step| step.executions > 0) {
-            let (executions, time) = kinds.entry(&step.kind).or_default();
-            (*executions, *time) = (
-                executions.saturating_add(step.executions),
-                *time + step.seconds,
-            );
-        }
-        let row = |(kind, (executions, time)): (&str, _)| {
+        let row = |Kind {
+                       name,
+                       executions,
+                       seconds: time,
+                   }| {
             vec![
-                kind.into(),
+                name.into(),
                 format!("{}x", units::count(executions)),
                 units::time(time),
                 units::percent(time, seconds),
             ]
         };
-        table(out, 1, kinds.into_iter().map(row).collect())
+        table(out, 1, self.kinds().into_iter().map(row).collect())
     }
 }
 
@@ -185,7 +173,7 @@ fn write_tiles(out: &mut dyn Write, tiles: &Tiles) -> fmt::Result {
         units::count(tiles.bytes_per_tile)
     )?;
     let mut order: Vec<_> = tiles.usage.iter().enumerate().collect();
-    order.sort_by_key(|(_, tile)| std::cmp::Reverse(tile.with_gaps()));
+    order.sort_by_key(|(_, tile)| std::cmp::Reverse((tile.with_gaps(), tile.used())));
     let mut rows = vec![
         [
             "tile",
@@ -239,28 +227,11 @@ fn write_tiles(out: &mut dyn Write, tiles: &Tiles) -> fmt::Result {
     Ok(())
 }
 
-/// A user's name may hold line breaks or a terminal's escape codes.
-fn printable(text: &str) -> String {
-    let skipped = text.chars().count().saturating_sub(LONGEST_CELL);
-    let kept = text.chars().skip(skipped).map(|letter| {
-        if letter.is_control() {
-            '\u{fffd}'
-        } else {
-            letter
-        }
-    });
-    (skipped > 0)
-        .then_some('…')
-        .into_iter()
-        .chain(kept)
-        .collect()
-}
-
 /// Aligns the first `text_columns` columns to the left, and the rest to the right.
 fn table(out: &mut dyn Write, text_columns: usize, mut rows: Vec<Vec<String>>) -> fmt::Result {
     let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
     for (column, cell) in rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
-        *cell = printable(cell);
+        *cell = units::name(cell, LONGEST_CELL);
         widths[column] = widths[column].max(cell.chars().count());
     }
     for row in rows {

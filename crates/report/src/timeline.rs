@@ -1,6 +1,10 @@
 //! What the summary, the trace and the page all derive from the steps.
 
+use std::collections::BTreeMap;
+
 use crate::{Cycles, Hardware, Host, Profile, ProgramProfile, Step, units};
+
+const LONGEST_DESCRIPTION: usize = 80;
 
 /// The phases of a step on tiles, in the order in which they happen.
 pub(crate) const PHASES: [&str; 5] = [
@@ -24,8 +28,11 @@ impl Cycles {
 }
 
 /// A stretch of a program's time. All executions of a step are laid together.
+#[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     pub step: &'a Step,
+    /// The step's place in its program.
+    pub index: usize,
     /// The phase on tiles, and the step's kind on a CPU.
     pub lane: &'a str,
     pub start: f64,
@@ -39,10 +46,16 @@ impl ProgramProfile {
 
     pub(crate) fn spans(&self) -> Vec<Span<'_>> {
         let (mut spans, mut start) = (Vec::new(), 0.0);
-        for step in self.steps.iter().filter(|step| step.seconds > 0.0) {
+        for (index, step) in self
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| step.seconds > 0.0)
+        {
             let mut push = |lane, seconds| {
                 spans.push(Span {
                     step,
+                    index,
                     lane,
                     start,
                     seconds,
@@ -92,7 +105,36 @@ impl Step {
     }
 }
 
+/// All the steps of one kind.
+pub(crate) struct Kind<'a> {
+    pub name: &'a str,
+    pub executions: u64,
+    pub seconds: f64,
+}
+
 impl Profile {
+    /// The kinds of step that ran, the slowest first.
+    pub(crate) fn kinds(&self) -> Vec<Kind<'_>> {
+        let mut kinds = BTreeMap::new();
+        for step in self.steps().filter(|step| step.executions > 0) {
+            let name = &*step.kind;
+            let kind = kinds.entry(name).or_insert(Kind {
+                name,
+                executions: 0,
+                seconds: 0.0,
+            });
+            kind.executions = kind.executions.saturating_add(step.executions);
+            kind.seconds += step.seconds;
+        }
+        let mut kinds: Vec<_> = kinds.into_values().collect();
+        kinds.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        kinds
+    }
+
+    pub(crate) fn runs(&self) -> u64 {
+        self.programs.iter().map(|program| program.runs).sum()
+    }
+
     /// One line that describes the machine.
     pub(crate) fn machine(&self) -> String {
         let plural = |count: usize| if count == 1 { "" } else { "s" };
@@ -100,7 +142,7 @@ impl Profile {
             Hardware::Host(host) => {
                 let mut line = format!(
                     "{}, {} thread{}",
-                    host.description,
+                    units::name(&host.description, LONGEST_DESCRIPTION),
                     host.threads,
                     plural(host.threads)
                 );
@@ -148,20 +190,13 @@ impl Profile {
     pub(crate) fn step_columns(&self) -> &'static [&'static str] {
         match self.hardware {
             Hardware::Host(_) => &[
-                "step",
-                "kind",
-                "runs",
-                "time each",
-                "share",
-                "speed",
-                "of limit",
-                "memory",
+                "step", "kind", "runs", "time", "share", "speed", "of limit", "memory",
             ],
             Hardware::Tiles(_) => &[
                 "step",
                 "kind",
                 "runs",
-                "cycles each",
+                "cycles",
                 "share",
                 "sync",
                 "exchange",

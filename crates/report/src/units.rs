@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Numbers and names as people read them.
 
 /// `value` to three figures, in the largest of `units`, each `step` times the last, that it reaches.
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
@@ -12,7 +12,9 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
         10.0.. => 1,
         _ => 2,
     };
-    format!("{value:.decimals$} {}", units[unit])
+    let digits = format!("{value:.decimals$}");
+    let whole = digits.strip_suffix(".00").or(digits.strip_suffix(".0"));
+    format!("{} {}", whole.unwrap_or(&digits), units[unit])
 }
 
 pub(crate) fn bytes(bytes: u64) -> String {
@@ -60,4 +62,23 @@ pub(crate) fn percent(part: f64, whole: f64) -> String {
             0.0
         }
     )
+}
+
+/// A user's name, which may hold line breaks or a terminal's escape codes. One of over `longest`
+/// letters is cut in front, since its end tells steps apart best.
+pub(crate) fn name(text: &str, longest: usize) -> String {
+    let skipped = text.chars().count().saturating_sub(longest);
+    let printable = |letter: char| {
+        if letter.is_control() {
+            '\u{fffd}'
+        } else {
+            letter
+        }
+    };
+    let kept = text.chars().skip(skipped).map(printable);
+    (skipped > 0)
+        .then_some('…')
+        .into_iter()
+        .chain(kept)
+        .collect()
 }

@@ -37,6 +37,8 @@ struct Priced {
     /// The last phase: taking the result to where it lives.
     remap: Round,
     flops: u64,
+    /// Its index among the plans of the profile.
+    plan: usize,
 }
 
 impl Priced {
@@ -200,6 +202,7 @@ impl Compiler<'_> {
             cost,
             remap,
             flops: plan.params.flops(),
+            plan: self.plans.len() - 1,
         })
     }
 
@@ -239,6 +242,9 @@ impl Compiler<'_> {
                     work.flops
                         .saturating_add(if phase == CONVOLVE { one.flops } else { 0 });
             }
+            if let (CONVOLVE, [first, ..], [.., last]) = (phase, convolutions, convolutions) {
+                work.plans = first.plan..last.plan + 1;
+            }
             self.ledger.push(work);
         }
         let (multiplying, last) = (starts[CONVOLVE], self.ledger.next() - 1);
@@ -250,17 +256,13 @@ impl Compiler<'_> {
                 starts[0]..=last,
             );
             self.ledger.claim(
-                "operand copies and partials",
+                "working copies",
                 tiles,
                 cost.multiply_bytes,
                 multiplying..=multiplying,
             );
-            self.ledger.claim(
-                "partials being reduced",
-                tiles,
-                cost.reduce_bytes,
-                multiplying + 1..=last,
-            );
+            self.ledger
+                .claim("partials", tiles, cost.reduce_bytes, multiplying + 1..=last);
             for &(tile, _) in &tiles.tiles {
                 let most = &mut self.ledger.interleaved[tile];
                 *most = (*most).max(cost.interleaved_bytes as u64);

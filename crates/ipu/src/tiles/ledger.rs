@@ -1,6 +1,6 @@
 //! The steps of the programs as they are priced, with the code and the temporaries that they need.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -45,6 +45,8 @@ pub(super) struct Work {
     pub exchanged_bytes: u64,
     /// What it receives, and holds until it ends.
     pub incoming: Vec<Traffic>,
+    /// The plans of the profile that it carries out.
+    pub plans: Range<usize>,
 }
 
 impl Work {
@@ -58,6 +60,7 @@ impl Work {
             flops: 0,
             exchanged_bytes: 0,
             incoming: Vec::new(),
+            plans: 0..0,
         }
     }
 }
@@ -148,6 +151,7 @@ impl<'a> Ledger<'a> {
                 0
             },
             active_tiles: work.tiles.tiles.len(),
+            plans: work.plans,
             ..Step::default()
         };
         self.steps.push((step, self.frequency));
