@@ -1,9 +1,14 @@
 //! The description of a tiled chip.
 
+use std::fs::File;
+use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tremula_graph::options::OptionError;
+use tremula_graph::options::json::{MAX_JSON_BYTES, Node};
 use tremula_graph::{Error, Result, Target};
 
 /// Per-tile tables are dense, so the pool is bounded, at 64 full chips and some.
@@ -108,29 +113,41 @@ impl Chip {
         (self.bytes_per_tile as f64 * (1.0 - self.interleaved_proportion)).round() as u64
     }
 
-    /// This chip with the keys of a JSON object replaced.
+    /// This chip with the keys of a JSON object replaced. Numbers and booleans may be quoted.
     pub fn with_json(&self, json: &str) -> Result<Self> {
-        let bad =
-            |error: serde_json::Error| Error::invalid(format!("bad chip description: {error}"));
-        let changes: serde_json::Map<_, _> =
-            serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(bad)?;
+        let bad = |error| Error::invalid(format_args!("bad chip description: {error}"));
+        let chip = json
+            .parse()
+            .and_then(|changes| self.changed(&changes))
+            .map_err(bad)?;
+        chip.validate()?;
+        Ok(chip)
+    }
+
+    fn changed(&self, changes: &Node) -> std::result::Result<Self, OptionError> {
+        let mut fields = serde_json::to_value(self).unwrap_or_default();
+        let keys = fields.as_object().into_iter().flatten();
+        changes.object(&keys.map(|(key, _)| key.as_str()).collect::<Vec<_>>())?;
         let mut chip = self.clone();
         // One key at a time, so that an error can name its key.
-        for (key, value) in changes {
-            let mut fields = serde_json::to_value(&chip).map_err(bad)?;
-            fields[&key] = value;
-            chip = serde_json::from_value(fields).map_err(|error| {
-                Error::invalid(format!("bad chip description: `{key}`: {error}"))
-            })?;
+        for (key, node) in changes.members()? {
+            fields[key] = match (node, &fields[key]) {
+                (Node::Scalar(text), Value::String(_)) => text.as_str().into(),
+                (_, Value::Bool(_)) => node.boolean().map_err(|error| error.within(key))?.into(),
+                _ => node.into(),
+            };
+            chip = Self::deserialize(&fields)
+                .map_err(|error| OptionError::new(key, error.to_string()))?;
         }
-        chip.validate()?;
         Ok(chip)
     }
 
     /// This chip with the keys of a JSON file replaced. An error names the file.
     pub fn with_file(&self, path: &Path) -> Result<Self> {
-        let json = std::fs::read_to_string(path).map_err(Error::from);
-        json.and_then(|json| self.with_json(&json))
+        let read = || std::io::read_to_string(File::open(path)?.take(MAX_JSON_BYTES as u64 + 1));
+        read()
+            .map_err(Error::from)
+            .and_then(|json| self.with_json(&json))
             .map_err(|error| error.context(path.display()))
     }
 

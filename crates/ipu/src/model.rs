@@ -105,7 +105,13 @@ impl Model {
         };
         let largest = profile.memory.largest.iter().take(NAMED_VARIABLES);
         let largest: Vec<_> = largest
-            .map(|variable| format!("\n  {:>12} bytes  {}", variable.bytes, variable.name))
+            .map(|variable| {
+                format!(
+                    "\n  {:>12} bytes  {}",
+                    variable.bytes,
+                    variable.name.escape_debug()
+                )
+            })
             .collect();
         if !largest.is_empty() {
             message += &format!(" The largest live variables there:{}", largest.concat());

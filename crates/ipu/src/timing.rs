@@ -7,8 +7,9 @@ use crate::Chip;
 
 /// The share of an exchange's cycles in which a bus carries data: 0.28 cycles a byte, not 0.25.
 const BUS_UTILISATION: f64 = 0.25 / 0.28;
-/// Entering a tile's exchange code, and a message's flight across the chip.
-const EXCHANGE_LATENCY: f64 = 100.0;
+/// Entering a tile's exchange code, a message's flight across the chip, and starting the compute
+/// set that follows. Nothing published gives it, so it is fitted: see `docs/ipu-model.md`.
+const EXCHANGE_LATENCY: f64 = 200.0;
 /// Pointing the receiver at another sender, and the sender at another address.
 const MESSAGE_CYCLES: f64 = 2.0;
 /// Exchange moves whole words.
@@ -24,7 +25,14 @@ const RUN_SETUP: f64 = 6.0;
 
 /// `count / parts`, rounded up.
 pub(crate) fn ceil_div(count: f64, parts: f64) -> f64 {
-    (count / parts).ceil()
+    // On the baseline x86-64 `ceil` is a call, which took a fifth of the planner's time.
+    let quotient = count / parts;
+    let whole = quotient as i64 as f64;
+    if whole < quotient {
+        (whole + 1.0).max(quotient)
+    } else {
+        whole
+    }
 }
 
 /// One bulk-synchronous round on the slowest tile: an exchange, if any, and then a compute set.
@@ -109,18 +117,22 @@ impl Chip {
         cycles * self.exchange_bytes_per_cycle * BUS_UTILISATION
     }
 
-    /// Sending or receiving `bytes` in messages of `run` bytes each.
-    pub(crate) fn fragmented_exchange_cycles(&self, bytes: f64, run: f64) -> f64 {
-        let messages = ceil_div(bytes, run.max(WORD_BYTES));
+    /// Receiving `bytes` in one message from each of `senders` tiles.
+    pub(crate) fn gathering_cycles(&self, bytes: f64, senders: f64) -> f64 {
         match self.exchange_cycles(bytes) {
             0.0 => 0.0,
-            cycles => cycles + messages * MESSAGE_CYCLES,
+            cycles => cycles + senders.min(ceil_div(bytes, WORD_BYTES)) * MESSAGE_CYCLES,
         }
+    }
+
+    /// Sending or receiving `bytes` in messages of `run` bytes each.
+    pub(crate) fn fragmented_exchange_cycles(&self, bytes: f64, run: f64) -> f64 {
+        self.gathering_cycles(bytes, ceil_div(bytes, run.max(WORD_BYTES)))
     }
 
     /// Moving `bytes` into or out of one chip.
     pub(crate) fn link_cycles(&self, bytes: f64) -> f64 {
-        (bytes * self.clock_hz / self.link_bytes_per_second).ceil()
+        ceil_div(bytes * self.clock_hz, self.link_bytes_per_second)
     }
 
     /// Moving `bytes` between the host and `chips` chips.
@@ -139,7 +151,8 @@ impl Chip {
             return 0.0;
         }
         let workers = self.workers as f64;
-        SUPERVISOR_CYCLES + workers * (WORKER_SETUP + (ceil_div(trips, workers) * cycles).ceil())
+        SUPERVISOR_CYCLES
+            + workers * (WORKER_SETUP + ceil_div(ceil_div(trips, workers) * cycles, 1.0))
     }
 
     /// Copying `bytes` within a tile, in runs of `run` bytes.

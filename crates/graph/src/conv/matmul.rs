@@ -4,7 +4,7 @@ use tremula_types::ElementType;
 
 use super::multi::SLOTS;
 use super::{ConvParams, ConvTask, Convolution, Direction};
-use crate::options::{MatMulOptions, MultiConvOptions};
+use crate::options::{FullyConnectedPass, MatMulOptions, MultiConvOptions, PlanConstraints};
 use crate::{Error, Graph, Result, Scale, Sequence, Tensor, ensure};
 
 /// The types and shapes of a product: `[m, k]` by `[k, n]`, or `[groups, m, k]` by `[groups, k, n]`.
@@ -178,14 +178,30 @@ impl Graph {
         self.create_for_matmul(params, options, 0, name)
     }
 
-    /// A variable for the right operand, laid out for the plan.
+    /// A variable for the right operand, laid out for the plan. Under `TRAINING_BWD` it is the transpose of the
+    /// forward pass's weights and lies as those do, unless `inputRHSIsPreArranged` is set.
     pub fn create_matmul_rhs(
         &self,
         params: &MatMulParams,
         options: &MatMulOptions,
         name: &str,
     ) -> Result<Tensor> {
-        self.create_for_matmul(params, options, 1, name)
+        if options.fully_connected_pass != FullyConnectedPass::TrainingBwd
+            || options.input_rhs_is_pre_arranged
+        {
+            return self.create_for_matmul(params, options, 1, name);
+        }
+        let [groups, m, k, n] = params.sizes;
+        let forward = MatMulParams {
+            sizes: [groups, m, n, k],
+            ..*params
+        };
+        let options = options
+            .clone()
+            .fully_connected_pass(FullyConnectedPass::TrainingFwd)
+            .plan_constraints(PlanConstraints::default());
+        let weights = self.create_for_matmul(&forward, &options, 1, name)?;
+        weights.dim_roll(weights.rank() - 1, weights.rank() - 2)
     }
 
     /// A variable for the result, laid out for the plan.
@@ -207,7 +223,7 @@ impl Graph {
         options: &MatMulOptions,
     ) -> Result<Tensor> {
         params.view(1, b)?;
-        let arranged = self.create_matmul_rhs(params, options, "pre_arranged")?;
+        let arranged = self.create_for_matmul(params, options, 1, "pre_arranged")?;
         self.copy_with_metadata(sequence, b, &arranged)?;
         Ok(arranged)
     }

@@ -12,10 +12,10 @@ use tremula_graph::options::{
 use tremula_graph::{Error, Result};
 
 use super::Plan;
+use super::goal::{Goal, Limit};
 use super::piece::ChannelSplit;
 use super::planner::Planner;
 use super::problem::MIN_RANK;
-use super::search::{Goal, Limit};
 use crate::Chip;
 
 /// Refuses constraints that are wrong whatever the sizes and the tiles.

@@ -163,6 +163,25 @@ impl Pricer<'_> {
         self.vertex(piece).steady_cycles()
     }
 
+    /// The cycles of a piece's vertex.
+    pub fn vertex_cycles(&self, piece: &Piece) -> f64 {
+        self.vertex(piece).cycles()
+    }
+
+    /// The least that rearranging the operands and storing the result can take, if `tiles` tiles
+    /// share `whole` evenly.
+    pub fn least_overhead(&self, whole: &Piece, tiles: f64) -> f64 {
+        let [inputs, weights, outputs] =
+            [whole.inputs, whole.weights, whole.partials].map(|count| (count / tiles).floor());
+        let mut cost = Cost {
+            rearrange: self.rearrange(0, inputs).then(self.rearrange(1, weights)),
+            iterations: 1.0,
+            ..Cost::default()
+        };
+        self.store(&Partition::whole(0), outputs, self.types.result, &mut cost);
+        cost.cycles(self.chip)
+    }
+
     fn vertex<'a>(&'a self, piece: &'a Piece) -> Vertex<'a> {
         let wide_weight_loads = self.options.use_128_bit_conv_unit_load;
         Vertex {
@@ -212,7 +231,9 @@ impl Pricer<'_> {
             };
             let mut round = Round::default();
             if !is_free {
-                round.exchange = chip.exchange_cycles(received);
+                // A bound cannot know how many tiles will share the weights.
+                let senders = if is_bound && index == 1 { 1.0 } else { users };
+                round.exchange = chip.gathering_cycles(received, senders);
             }
             if !is_free || slices > 1.0 {
                 cost.multiply_bytes += bytes;
@@ -220,9 +241,14 @@ impl Pricer<'_> {
             if slices > 1.0 {
                 round.compute = chip.copy_cycles(share * size, f64::INFINITY);
             }
+            // Unfolding writes whole blocks anyway.
+            if self.unfolded_runs[index].is_none() && piece.padded[index] > 0.0 {
+                round.compute +=
+                    chip.copy_cycles(piece.padded[index] * size, piece.padded_run * size);
+            }
             round.link = match index {
                 0 if input_users > chip.tiles_per_ipu as u64 => chip.link_cycles(bytes),
-                1 if !is_bound => self.weights_link_cycles(partition, bytes),
+                1 => self.weights_link_cycles(partition, bytes),
                 _ => 0.0,
             };
             if index == 0 && partition.out_channels.serial > 1 {

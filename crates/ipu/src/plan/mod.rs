@@ -2,6 +2,7 @@
 
 mod constraints;
 mod cost;
+mod goal;
 mod method;
 mod multi;
 mod piece;
@@ -9,6 +10,7 @@ mod planner;
 mod problem;
 mod report;
 mod search;
+mod space;
 #[cfg(test)]
 mod tests;
 mod transforms;
@@ -23,12 +25,12 @@ use tremula_graph::options::{ConvOptions, Pass};
 
 use self::cost::Pricer;
 pub(crate) use self::cost::{Cost, Source, Stage, fan_ins};
+use self::goal::Estimate;
 use self::method::Method;
 pub(crate) use self::multi::{Request, Schedule, Seat};
 use self::piece::{Partition, Sizes};
 pub(crate) use self::problem::{Coordinate, Extent};
 use self::problem::{Problem, Transform};
-use self::search::Estimate;
 pub(crate) use self::types::Precision;
 use self::types::Types;
 use crate::Chip;

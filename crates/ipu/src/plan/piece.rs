@@ -94,6 +94,10 @@ pub(super) struct Piece {
     pub partials: f64,
     /// Input elements once the tile has unfolded them; 0 if it does not.
     pub unfolded_inputs: f64,
+    /// The elements of the input and of the weights that lie in blocks filled up with zeros.
+    pub padded: [f64; 2],
+    /// The real elements that lie side by side in such a block.
+    pub padded_run: f64,
     /// The tiles that use the same weights.
     pub position_tiles: f64,
 }
@@ -167,6 +171,10 @@ pub(super) struct Sizes {
     pub in_blocks: u64,
     pub out_blocks: u64,
     in_channels: u64,
+    /// The real groups and input channels of the last block of each, if it is not full.
+    ragged: [u64; 2],
+    /// Merged groups have block-diagonal weights, so all their blocks hold zeros.
+    is_diagonal: bool,
     pub batch: u64,
     pub axes: PerAxis<AxisSizes>,
 }
@@ -180,6 +188,11 @@ impl Sizes {
             in_blocks: problem.in_channel_count().div_ceil(method.in_channels),
             out_blocks: problem.out_channel_count().div_ceil(method.out_channels),
             in_channels: problem.in_channel_count(),
+            ragged: [
+                problem.groups % method.groups,
+                problem.in_channel_count() % method.in_channels,
+            ],
+            is_diagonal: problem.combined > 1,
             batch: problem.batch.size(),
             axes: axes
                 .map(|(dim, axis)| AxisSizes::new(axis, tile_expand_dims.contains(&dim)))
@@ -236,7 +249,7 @@ impl Sizes {
         let mut in_blocks = self.in_blocks.div_ceil(partition.in_channels.pieces()) as f64;
         let groups = group_blocks * method.groups as f64;
         let out_channels = out_blocks * method.out_channels as f64;
-        let in_channels = in_blocks * method.in_channels as f64;
+        let mut in_channels = in_blocks * method.in_channels as f64;
 
         let height = method.filter_height();
         let (mut outer_taps, mut inner_taps, mut taps, mut unfolded_taps) = (1.0, 1.0, 1.0, 1.0);
@@ -256,10 +269,20 @@ impl Sizes {
         }
         let mut unfolded_inputs = 0.0;
         if unfolds {
-            let channels = in_channels.min(self.in_channels as f64) * unfolded_taps;
-            in_blocks = ceil_div(channels, method.in_channels as f64);
+            // The tile receives only real channels, and makes whole blocks as it unfolds them.
+            in_channels = in_channels.min(self.in_channels as f64);
+            in_blocks = ceil_div(in_channels * unfolded_taps, method.in_channels as f64);
             unfolded_inputs = groups * in_blocks * method.in_channels as f64 * field.positions;
         }
+        let inputs = groups * in_channels * field.inputs;
+        let weights = groups * out_channels * in_blocks * method.in_channels as f64 * taps;
+        let (ragged_share, padded_run) = match self.ragged {
+            [0, 0] => (0.0, 1),
+            _ if unfolds => (0.0, 1),
+            [real, 0] => (1.0 / group_blocks, real * method.in_channels),
+            [_, real] => (method.in_channels as f64 / in_channels, real),
+        };
+        let padded_weights = if self.is_diagonal { 1.0 } else { ragged_share };
         Piece {
             group_blocks,
             in_blocks,
@@ -271,8 +294,13 @@ impl Sizes {
             positions: field.positions,
             positions_per_tap: field.per_tap,
             row_length: field.row,
-            inputs: groups * in_channels * field.inputs,
-            weights: groups * out_channels * in_blocks * method.in_channels as f64 * taps,
+            inputs,
+            weights,
+            padded: [
+                (inputs * ragged_share).round(),
+                (weights * padded_weights).round(),
+            ],
+            padded_run: padded_run as f64,
             partials: groups * out_channels * field.positions,
             unfolded_inputs,
             position_tiles: position_tiles as f64,

@@ -7,12 +7,13 @@ use tremula_graph::conv::ConvParams;
 use tremula_graph::options::{ConvOptions, LevelConstraints, PartialsType, Pass};
 
 use super::cost::{Pricer, Source};
+use super::goal::{Goal, Limit};
 use super::method::{self, Family, Method};
 use super::piece::Sizes;
 use super::problem::{Problem, Transform};
-use super::search::{self, Goal, Limit, Space};
+use super::space::Space;
 use super::types::{Precision, Types};
-use super::{Plan, constraints, is_weight_update, transforms};
+use super::{Plan, constraints, is_weight_update, search, transforms};
 use crate::Chip;
 
 /// One way to compute the convolution, before it is cut up.
@@ -82,50 +83,44 @@ impl<'a> Planner<'a> {
     /// The fastest plan within the memory bound, or as near to the bound as any plan comes.
     pub fn plan(&self, tiles: u64) -> Result<Plan> {
         let memory = self.chip.bytes_per_tile as f64;
-        let asked = self.options.available_memory_proportion * memory;
         // A plan that leaves no room for its own operands is taken only if no other does.
-        let fitting = Limit {
-            bytes: asked,
-            footprint: memory,
-        };
-        if let Some(plan) = (asked > 0.0)
-            .then(|| self.search(tiles, Goal::Cycles, fitting))
-            .flatten()
-        {
-            return Ok(plan);
-        }
-        let smallest = |limit| self.search(tiles, Goal::Memory, limit);
-        let (smallest, footprint) = match smallest(Limit {
-            footprint: memory,
-            ..Limit::NONE
-        }) {
-            Some(plan) => (plan, memory),
-            None => {
-                let unmet = || constraints::unmet(self.chip, self.params, &self.options, tiles);
-                (smallest(Limit::NONE).ok_or_else(unmet)?, f64::INFINITY)
-            }
-        };
+        let could_fit = self.resident_bytes() < memory * tiles as f64;
+        let footprints = could_fit
+            .then_some(memory)
+            .into_iter()
+            .chain([f64::INFINITY]);
+        let mut plans = footprints.filter_map(|footprint| self.plan_within(tiles, footprint));
+        plans
+            .next()
+            .ok_or_else(|| constraints::unmet(self.chip, self.params, &self.options, tiles))
+    }
+
+    fn plan_within(&self, tiles: u64, footprint: f64) -> Option<Plan> {
+        let memory = self.chip.bytes_per_tile as f64;
+        let asked = self.options.available_memory_proportion * memory;
+        let search = |goal, bytes| self.search(tiles, goal, Limit { bytes, footprint });
         if asked == 0.0 {
-            return Ok(smallest);
+            return search(Goal::Memory, f64::INFINITY);
         }
+        if let Some(plan) = search(Goal::Cycles, asked) {
+            return Some(plan);
+        }
+        // One search for the least memory tells how often the bound must be doubled.
+        let least = search(Goal::Memory, f64::INFINITY)?.estimate.bytes;
         let mut bytes = asked;
-        while bytes < smallest.estimate.bytes {
+        while bytes < least {
             bytes = if bytes < memory {
                 bytes * 2.0
             } else {
                 f64::INFINITY
             };
         }
-        let mut plan = self
-            .search(tiles, Goal::Cycles, Limit { bytes, footprint })
-            .unwrap_or(smallest);
-        if bytes > asked {
-            plan.warnings.push(format!(
-                "no plan keeps its temporaries within availableMemoryProportion ({asked:.0} bytes a tile); this one takes {}",
-                plan.estimate.bytes
-            ));
-        }
-        Ok(plan)
+        let mut plan = search(Goal::Cycles, bytes)?;
+        plan.warnings.push(format!(
+            "no plan keeps its temporaries within availableMemoryProportion ({asked:.0} bytes a tile); this one takes {}",
+            plan.estimate.bytes
+        ));
+        Some(plan)
     }
 
     /// The plan on the fewest of `tiles` tiles that takes at most `cycles`, and keeps to the memory

@@ -20,6 +20,7 @@ impl fmt::Display for Seat {
                 plan.estimate.cycles, plan.estimate.bytes
             )?;
         }
+        writeln!(f, "  For {}", plan.params)?;
         self.transforms(f)?;
         self.partition(f)?;
         let (types, result) = (&plan.types, plan.params.output_type);

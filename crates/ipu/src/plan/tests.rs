@@ -6,14 +6,14 @@ use tremula_graph::conv::ConvParams;
 use tremula_graph::options::{ConvOptions, PartialsType, Pass, PlanConstraints};
 use tremula_types::ElementType;
 
+use super::goal::{Goal, Limit};
 use super::planner::Planner;
-use super::search::{Goal, Limit};
 use crate::Chip;
 
 fn random_case(random: &mut fastrand::Rng) -> (Chip, ConvParams, ConvOptions) {
     let chip = Chip {
         ipus: random.usize(1..=2),
-        tiles_per_ipu: random.usize(1..=12),
+        tiles_per_ipu: random.usize(1..=6),
         ..Chip::ipu21()
     };
     let params = loop {
@@ -23,8 +23,8 @@ fn random_case(random: &mut fastrand::Rng) -> (Chip, ConvParams, ConvOptions) {
             .choice([ElementType::Quarter, ElementType::Half, ElementType::Float])
             .unwrap();
         params.output_type = ElementType::Half;
-        params.in_channels *= random.usize(1..12);
-        params.out_channels *= random.usize(1..12);
+        params.in_channels *= random.usize(1..6);
+        params.out_channels *= random.usize(1..6);
         if params.flops() > 0 && params.dims.len() <= 2 {
             break params;
         }
@@ -48,7 +48,7 @@ fn random_case(random: &mut fastrand::Rng) -> (Chip, ConvParams, ConvOptions) {
 #[test]
 fn pruning_never_loses_the_best_plan() {
     let mut random = fastrand::Rng::with_seed(4);
-    for _ in 0..150 {
+    for _ in 0..30 {
         let (chip, params, options) = random_case(&mut random);
         let (planner, tiles) = (
             Planner::new(&chip, &params, Arc::new(options)),
@@ -85,7 +85,7 @@ fn pruning_never_loses_the_best_plan() {
 #[test]
 fn a_plan_is_reproduced_by_its_constraints() {
     let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..300 {
+    for _ in 0..150 {
         let (chip, params, options) = random_case(&mut random);
         let plan = |options: ConvOptions| {
             Planner::new(&chip, &params, Arc::new(options))

@@ -16,8 +16,8 @@ use crate::plan::{Coordinate, Plan, Precision, Schedule};
 /// A plan with at most this many pieces gives each a call of its own. In a larger one, runs of
 /// neighbouring pieces share a call, since a full chip's are too small for a CPU's kernels.
 const MOST_SEPARATE_PIECES: u64 = 32;
-/// How many runs that leaves of the result, and of each sum that no rounding to half interrupts.
-const MERGED_RUNS: u64 = 2;
+/// How many calls that leaves. A sum that is rounded to half between tiles keeps all its cuts.
+const MERGED_RUNS: u64 = 8;
 /// The most partial sums that are held at once, before they are added.
 const MOST_TERMS: usize = 16;
 
@@ -106,7 +106,7 @@ impl<'a> Pieces<'a> {
         }
         let cells = divide(
             &plan.output_cuts(),
-            runs(is_merged).div_ceil(slices.len() as u64),
+            (runs(is_merged) / slices.len() as u64).max(1),
         )
         .concat();
         let options = Arc::new(ConvOptions::default().pass(plan.options.pass));
@@ -244,6 +244,7 @@ impl<'a> Pieces<'a> {
             if outputs.is_empty() {
                 return Ok(None);
             }
+            let taps = reaching(window, &inputs, taps, &outputs);
             piece.dims.push(narrowed(window, &inputs, &taps, &outputs));
             input.push(inputs);
             weights.push(taps);
@@ -273,6 +274,21 @@ fn divide(cuts: &[Cut], mut runs: u64) -> Vec<Vec<Block>> {
             .flat_map(|outer| own.iter().map(|inner| intersections(outer, inner)))
             .collect()
     })
+}
+
+/// Those of `taps` that can meet `inputs` at one of `outputs`; at least one.
+fn reaching(
+    window: &Window,
+    inputs: &Range<usize>,
+    taps: Range<usize>,
+    outputs: &Range<usize>,
+) -> Range<usize> {
+    let tap = |input: usize, output: usize| {
+        let offset = window.padding + (input * window.input_dilation) as isize
+            - (output * window.stride) as isize;
+        (offset.max(0).unsigned_abs() / window.dilation).clamp(taps.start, taps.end - 1)
+    };
+    tap(inputs.start, outputs.end - 1)..tap(inputs.end - 1, outputs.start) + 1
 }
 
 /// The dimension that computes `outputs` of `window` from slices of its inputs and its taps.
