@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use tremula::options::ReduceOptions;
-use tremula::{ElementType, Graph, ReduceOp, Reduction, Scalar, Sequence, Tensor};
+use tremula::{BinaryOp, ElementType, Graph, ReduceOp, Reduction, Scalar, Sequence, Tensor};
+use tremula_reference::{binary, reduce_axes};
 
 use crate::array::Array;
 use crate::check;
@@ -211,29 +212,22 @@ fn record(
 impl Problem {
     fn reference(&self, data: &Array, old: &Array) -> Vec<f64> {
         let values: Vec<_> = data.scalars().collect();
-        let plain = tremula_reference::reduce_axes(
-            self.op,
-            self.input_type,
-            &data.shape,
-            &self.axes,
-            &values,
-        );
+        let plain = reduce_axes(self.op, self.input_type, &data.shape, &self.axes, &values);
         let ty = old.encoding.ty;
-        let scale = self.scale.map_or(1.0, |k| {
-            if ty.is_float() {
-                k.into()
-            } else {
-                Scalar::from(k).cast(ty).to_f64()
+        // Floats round once, at the end. Integers wrap, and truncate the scale.
+        let wide = if ty.is_float() {
+            ElementType::Double
+        } else {
+            ty
+        };
+        let finish = |(mut result, old): (Scalar, Scalar)| {
+            if let Some(scale) = self.scale {
+                result = binary(BinaryOp::Mul, wide, result, Scalar::from(scale).cast(wide));
             }
-        });
-        let finish = |(plain, old): (Scalar, Scalar)| {
-            let exact = scale * plain.to_f64() + if self.update { old.to_f64() } else { 0.0 };
-            // A result beyond the type's range is right as an infinity.
-            if ty.is_float() {
-                Scalar::from(exact).cast(ty).to_f64()
-            } else {
-                exact
+            if self.update {
+                result = binary(BinaryOp::Add, wide, result, old);
             }
+            result.cast(ty).to_f64()
         };
         plain.into_iter().zip(old.scalars()).map(finish).collect()
     }

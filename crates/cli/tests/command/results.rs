@@ -162,6 +162,10 @@ fn sums_are_checked_in_every_form() {
         ));
         assert!(output.contains("on 21 elements"));
     }
+    // The scaled sum wraps.
+    text(
+        "reduce-check --test Add --dims {9,21} --partials-type int --out-type int --k 1e9 --update 1 --scale 0",
+    );
 }
 
 #[test]
