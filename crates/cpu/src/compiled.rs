@@ -81,8 +81,20 @@ impl Compiled {
             check_memory(largest.bytes()).map_err(|error| error.context(name))?;
         }
 
+        let constants = module
+            .buffers
+            .iter()
+            .filter(|buffer| matches!(buffer.storage, Storage::Constant(_)));
+        let constant_bytes = constants.map(|buffer| buffer.bytes()).sum();
         let planner = &mut Planner::default();
-        let schedule = Schedule::new(&module, planner, &options.machine)?;
+        let schedule = Schedule::new(
+            &module,
+            planner,
+            &Machine {
+                constant_bytes,
+                ..options.machine
+            },
+        )?;
         let plan = |step: &Step| {
             let changes = step.inputs.iter().map(|_| Change::DuringRuns).collect();
             planner

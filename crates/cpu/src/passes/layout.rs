@@ -13,7 +13,7 @@ pub fn choose(editor: &mut Editor) {
         for index in 0..editor.step(at).outputs.len() {
             let id = editor.step(at).outputs[index].buffer;
             if editor.buffer(id).is_temporary()
-                && editor.writers(id).last() == Some(&at)
+                && deciding_step(editor, id) == Some(at)
                 && let Some((from, to)) = better_layout(editor, id)
             {
                 editor.relocate(&editor.users(id), &from, &to);
@@ -22,14 +22,28 @@ pub fn choose(editor: &mut Editor) {
     }
 }
 
-/// Of several writers, the one of the largest piece decides.
+/// A loop's wish depends on the layout of its input, so it is asked late. A convolution's does not,
+/// and is granted before any step reads the buffer and takes after it.
+fn deciding_step(editor: &Editor, id: BufferId) -> Option<usize> {
+    let writers = editor.writers(id);
+    match writers
+        .last()
+        .is_some_and(|&at| matches!(editor.step(at).op, Op::Convolve(_)))
+    {
+        true => writers.first().copied(),
+        false => writers.last().copied(),
+    }
+}
+
+/// Of several writers, the convolution or else the loop of the largest piece decides.
 fn better_layout(editor: &Editor, id: BufferId) -> Option<(View, View)> {
     let wishes = editor.writers(id).iter().filter_map(|&writer| {
         let step = editor.step(writer);
         let output = step.outputs.iter().find(|output| output.buffer == id)?;
-        Some((output, preferred_order(step, output)?))
+        Some((!step.is_loop(), output, preferred_order(step, output)?))
     });
-    let (output, order) = wishes.max_by_key(|(output, _)| output.distinct())?;
+    let (_, output, order) =
+        wishes.max_by_key(|(convolves, output, _)| (*convolves, output.distinct()))?;
     (order != output.memory_order()).then(|| reordering(output, editor.buffer(id).len, &order))?
 }
 

@@ -3,9 +3,11 @@
 
 use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
 
-/// Bytes a cycle that one core streams from the last-level cache, and from memory.
-const CACHE_RATE: f64 = 18.0;
-const MEMORY_RATE: f64 = 8.0;
+/// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate.
+pub const LONGEST_SUM: usize = 2048;
+
+/// Work below this many cycles is not worth waking another thread for.
+const LEAST_TASK: f64 = 8000.0;
 
 /// Cycles to hand out and set up one piece of work.
 pub const TASK: f64 = 400.0;
@@ -57,19 +59,40 @@ pub fn spill(machine: &Machine, bytes: f64) -> f64 {
     1.2 * beyond(machine.l1) + 2.0 * beyond(machine.l2)
 }
 
-/// Arithmetic during which `bytes` of weights are prefetched, out of `total` in the layer. Those
-/// are likely to be the few among many in a network, so large ones are taken to come from memory.
-pub fn with_weights(machine: &Machine, arithmetic: f64, bytes: f64, total: f64) -> f64 {
-    if total <= machine.l2 as f64 / 2.0 {
-        return arithmetic;
-    }
-    let rate = if total <= machine.l3 as f64 / 8.0 {
-        CACHE_RATE
-    } else {
-        MEMORY_RATE
+/// Bytes a cycle at which a core streams data that is reread after so many other bytes.
+pub fn rate(machine: &Machine, distance: f64) -> f64 {
+    // The cores with the widest vectors have the fastest clocks, and no faster memory.
+    let memory = if machine.level.lanes() > 8 { 6.0 } else { 8.0 };
+    let beyond = |capacity: usize| (2.0 * (distance / capacity as f64 - 0.5)).clamp(0.0, 1.0);
+    let (past_l2, past_l3) = (beyond(machine.l2), beyond(machine.l3 / 2));
+    1.0 / (0.01 + past_l2 * (1.0 - past_l3) / 20.0 + past_l3 / memory)
+}
+
+/// Arithmetic during which `bytes` of weights are prefetched. The layer has `total` of them, and a
+/// core goes through its share `rounds` times, between which it touches `between` other bytes.
+pub fn with_weights(
+    machine: &Machine,
+    arithmetic: f64,
+    [bytes, total]: [f64; 2],
+    rounds: f64,
+    between: f64,
+) -> f64 {
+    let time = |distance: f64| {
+        let traffic = bytes / rate(machine, distance);
+        arithmetic.max(traffic) + 0.25 * arithmetic.min(traffic)
     };
-    let traffic = bytes / rate;
-    arithmetic.max(traffic) + 0.25 * arithmetic.min(traffic)
+    let first = time(total + between + machine.constant_bytes as f64);
+    (first + (rounds - 1.0) * time(total + between)) / rounds
+}
+
+/// How many tasks to cut work into that takes so long on the team.
+pub fn tasks(cycles: f64, machine: &Machine) -> usize {
+    let each = ((cycles / LEAST_TASK) as usize).min(8);
+    if machine.threads == 1 {
+        1
+    } else {
+        (each * machine.threads).max(1)
+    }
 }
 
 /// The time of equal pieces of work on a team. Threads seldom start together, so some slack is

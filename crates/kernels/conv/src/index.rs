@@ -68,6 +68,21 @@ pub fn lay_out(sizes: &[usize], order: &[usize]) -> (Dims, usize) {
     (strides, total)
 }
 
+/// The index in a grid of its `flat`th cell, with `order` outermost first.
+pub fn unravel(mut flat: usize, grid: &[usize], order: &[usize]) -> Dims {
+    let mut index: Dims = smallvec![0; grid.len()];
+    for &axis in order.iter().rev().filter(|&&axis| grid[axis] > 1) {
+        (flat, index[axis]) = (flat / grid[axis], flat % grid[axis]);
+    }
+    index
+}
+
+/// Room for so many floats in an odd number of cache lines. Rows that far apart fall in different
+/// sets of the cache.
+pub fn odd_lines(floats: usize) -> usize {
+    (floats.div_ceil(16) | 1) * 16
+}
+
 /// The place of an index.
 pub fn place(index: &[usize], strides: &[usize]) -> usize {
     index

@@ -6,6 +6,7 @@ use tremula_types::Window;
 
 use crate::{
     blocked::Blocking,
+    channelwise::Channelwise,
     cost::NOMINAL_THREADS,
     pieces::{self, Piece},
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
@@ -40,15 +41,24 @@ fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
         threads: NOMINAL_THREADS,
         ..*machine
     };
-    let blocking = Blocking::best(conv, &nominal);
-    let scheme = match conv.method {
-        None => Scheme::best(conv, &nominal).filter(|scheme| scheme.cycles < blocking.cycles),
-        Some(Method::Winograd) => Scheme::best(conv, &nominal),
-        Some(_) => None,
+    let allows = |method| conv.method.is_none_or(|pinned| pinned == method);
+    let channelwise = match Channelwise::new(conv, &nominal).filter(|_| allows(Method::Depthwise)) {
+        Some(it) if it.is_depthwise() || conv.method.is_some() => return it.routine(machine),
+        other => other,
     };
-    match scheme {
-        Some(scheme) => scheme.routine(conv, machine),
-        None => blocking.routine(conv, machine),
+    let blocking = Blocking::best(conv, &nominal);
+    let channelwise = channelwise.filter(|it| it.cycles < blocking.cycles);
+    let to_beat = channelwise.as_ref().map_or(blocking.cycles, |it| it.cycles);
+    let scheme = allows(Method::Winograd)
+        .then(|| Scheme::best(conv, &nominal))
+        .flatten();
+    match (
+        scheme.filter(|it| it.cycles < to_beat || conv.method.is_some()),
+        channelwise,
+    ) {
+        (Some(scheme), _) => scheme.routine(conv, machine),
+        (_, Some(channelwise)) => channelwise.routine(machine),
+        _ => blocking.routine(conv, machine),
     }
 }
 

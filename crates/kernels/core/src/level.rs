@@ -56,6 +56,11 @@ impl Level {
         [4, 4, 8, 16][self as usize]
     }
 
+    /// The aligned runs of lanes that [`Isa::shuffle`](crate::Isa::shuffle) works within.
+    pub const fn shuffle_span(self) -> usize {
+        [4, 4, 4, 16][self as usize]
+    }
+
     /// Vector registers.
     pub const fn registers(self) -> usize {
         [16, 32, 16, 32][self as usize]

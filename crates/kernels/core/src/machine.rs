@@ -19,6 +19,9 @@ pub struct Machine {
     pub l3: usize,
     /// Whether a core adds two vectors in each cycle on top of its two multiply-adds.
     pub spare_adders: bool,
+    /// Bytes of constants in the whole program. They share the caches, so this tells how far away
+    /// an operation's weights are when it starts.
+    pub constant_bytes: usize,
 }
 
 impl Machine {
@@ -31,6 +34,7 @@ impl Machine {
             l2: 512 << 10,
             l3: 32 << 20,
             spare_adders: false,
+            constant_bytes: 0,
         }
     }
 

@@ -4,16 +4,16 @@
 //! field..]`. The sum's are `[input channel, kernel..]`. The weights' are `[group, output
 //! channel]` and then the sum's.
 
-use num_integer::Integer;
 use smallvec::smallvec;
 use tremula_kernel::{Level, Microkernel};
 use tremula_matmul::{Finisher, Sums};
-use tremula_types::Window;
+use tremula_types::{ElementType, Window};
 
-use super::sliding::chain_for;
 use crate::{
     index::{Dims, PerAxis, lay_out},
+    lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
+    sliding::chain_for,
 };
 
 /// Which axes are innermost.
@@ -45,6 +45,26 @@ impl Style {
         }
     }
 
+    /// Whether the microkernel can read the input itself: floats with no padding, whose adjacent
+    /// axis is the one that the inner loop runs along.
+    fn can_borrow(self, conv: &Convolution) -> bool {
+        let (strides, unpadded) = (&conv.input.strides, |window: &Window| {
+            window
+                .source(0, 0)
+                .and(window.source(window.output - 1, window.kernel.max(1) - 1))
+                .is_some()
+        });
+        let inner = match self {
+            Self::Direct => CHANNEL,
+            Self::LongKernel => strides.len() - 1,
+            Self::Planar | Self::Depthwise => return false,
+        };
+        conv.input.ty == ElementType::Float
+            && strides[inner] == 1
+            && strides.iter().all(|&stride| stride >= 0)
+            && conv.windows.iter().all(unpadded)
+    }
+
     /// The output axis that vectors run along.
     pub fn vector_axis(self, rank: usize) -> usize {
         match self {
@@ -52,51 +72,6 @@ impl Style {
             Self::Planar => FIELD + rank - 1,
             Self::Depthwise => GROUP,
         }
-    }
-}
-
-/// The positions of one dimension that are staged: only those that an output and a tap can meet.
-#[derive(Clone, Copy)]
-pub struct Lattice {
-    /// Input elements between staged ones.
-    pub step: usize,
-    /// Staged elements between neighbouring outputs.
-    pub output: usize,
-    /// Staged elements between a tap and the next one in its phase.
-    pub tap: usize,
-    /// Consecutive taps that are staged apart, so that neighbouring outputs can be adjacent.
-    pub phases: usize,
-}
-
-impl Lattice {
-    fn new(window: &Window, taps: usize, adjacent_outputs: bool) -> Self {
-        let common = window.stride.gcd(&window.dilation);
-        let (output, tap) = (window.stride / common, window.dilation / common);
-        match (taps, adjacent_outputs) {
-            (1, _) => Self {
-                step: window.stride,
-                output: 1,
-                tap: 0,
-                phases: 1,
-            },
-            (_, true) => Self {
-                step: window.stride,
-                output: 1,
-                tap,
-                phases: output.min(taps),
-            },
-            (_, false) => Self {
-                step: common,
-                output,
-                tap,
-                phases: 1,
-            },
-        }
-    }
-
-    /// Staged elements for so many outputs and taps.
-    pub fn extent(&self, outputs: usize, taps: usize) -> usize {
-        (outputs - 1) * self.output + (taps - 1) / self.phases * self.tap + 1
     }
 }
 
@@ -116,6 +91,8 @@ pub struct Layout {
     pub lattices: PerAxis<Lattice>,
     /// The sizes of one phase of the input's box.
     pub extents: Dims,
+    /// Whether the input is read where it lies, with these as its own strides.
+    pub borrowed: bool,
     pub input: Dims,
     pub input_order: Dims,
     pub phase_stride: usize,
@@ -172,12 +149,14 @@ impl Layout {
             .filter_map(|axis| axis.checked_sub(2))
             .collect();
 
-        let lattice = |(dim, window)| {
-            Lattice::new(
+        let borrowed = style.can_borrow(conv);
+        let lattice = |(dim, window)| match borrowed {
+            true => Lattice::whole(window),
+            false => Lattice::new(
                 window,
                 chunk[1 + dim],
                 style == Style::Planar && dim + 1 == rank,
-            )
+            ),
         };
         let lattices: PerAxis<_> = conv.windows.iter().enumerate().map(lattice).collect();
         let mut extents: Dims = smallvec![block[BATCH], block[GROUP], chunk[0]];
@@ -191,7 +170,15 @@ impl Layout {
             // Rows are read and written in whole vectors that may start anywhere.
             Style::LongKernel | Style::Planar => (*row + lanes - 1).next_multiple_of(lanes),
         };
-        let (input, phase_stride) = lay_out(&padded, &input_order);
+        let (mut input, phase_stride) = lay_out(&padded, &input_order);
+        if borrowed {
+            input = conv
+                .input
+                .strides
+                .iter()
+                .map(|stride| stride.unsigned_abs())
+                .collect();
+        }
         let mut reach: Dims = smallvec![input[BATCH], input[GROUP], 0];
         reach.extend((0..rank).map(|dim| input[FIELD + dim].saturating_mul(lattices[dim].output)));
 
@@ -215,6 +202,7 @@ impl Layout {
             chunk: chunk.into(),
             lattices,
             extents,
+            borrowed,
             input,
             input_order,
             phase_stride,
@@ -280,7 +268,7 @@ impl Layout {
         (outer, depth, step)
     }
 
-    /// The output axes of the sliding kernel's rows and vectors.
+    /// The output axes of a register tile's rows and vectors.
     pub fn tile_axes(&self) -> [usize; 2] {
         let rank = self.lattices.len();
         let vectors = self.style.vector_axis(rank);
@@ -292,12 +280,38 @@ impl Layout {
         }
     }
 
-    /// The output's stride between the sliding kernel's rows, if that can store straight into it.
+    /// The output's stride between a register tile's rows, if that can store straight into it.
     pub fn in_place(&self, conv: &Convolution) -> Option<isize> {
         let axes = self.tile_axes();
-        let slides = matches!(self.style, Style::Planar | Style::Depthwise) && axes[0] != axes[1];
-        Finisher::in_place(&conv.output, axes, Sums::Finished)
-            .filter(|_| slides && self.chunk == conv.sum_shape())
+        let suits = match self.style {
+            Style::Direct | Style::LongKernel => {
+                conv.in_channels > 0 && self.even_rows(conv, &self.block) == self.rows(&self.block)
+            }
+            Style::Planar | Style::Depthwise => {
+                axes[0] != axes[1] && self.chunk == conv.sum_shape()
+            }
+        };
+        Finisher::in_place(&conv.output, axes, Sums::Finished).filter(|_| suits)
+    }
+
+    /// How many of the microkernel's rows in turn are evenly spaced in the output, and in the
+    /// epilogue's operands, in a block of these sizes.
+    pub fn even_rows(&self, conv: &Convolution, count: &[usize]) -> usize {
+        let inner = self.tile_axes()[0];
+        let mut rows = count[inner];
+        for axis in (0..inner)
+            .rev()
+            .filter(|axis| !(GROUP..FIELD).contains(axis) && count[*axis] > 1)
+        {
+            if !conv
+                .results()
+                .all(|it| it.strides[axis] == it.strides[inner].wrapping_mul(rows as isize))
+            {
+                break;
+            }
+            rows *= count[axis];
+        }
+        rows
     }
 
     /// The chains in a chunk of these sizes: taps that slide over the sliding kernel's rows.

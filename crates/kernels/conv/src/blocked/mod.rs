@@ -6,25 +6,24 @@
 
 mod deliver;
 mod layout;
+mod run;
 mod search;
-mod sliding;
 
-use std::{iter, sync::Arc};
+use std::sync::Arc;
 
 use deliver::Deliverer;
 use layout::{Layout, Style};
 pub use search::Blocking;
-use sliding::{Slide, SlideFn};
 use smallvec::smallvec;
-use tremula_kernel::{
-    Buffers, Finish, Kernel, Machine, Microkernel, Product, Routine, Rows, Segment, share,
-};
+use tremula_kernel::{Buffers, Kernel, Machine, Microkernel, Routine, Segment, share};
 use tremula_matmul::{Blocks, Finisher, Sums};
 
 use crate::{
-    index::{Carver, Dims, PerAxis, for_each_index, lay_out, place, tabulate},
-    problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
-    stage::{Axis, Clip, Span, Stager},
+    cost,
+    index::{Carver, Dims, unravel},
+    problem::{CHANNEL, Convolution, FIELD, GROUP},
+    sliding::{self, Feed, SlideFn},
+    stage::{Axis, Clip, Stager},
 };
 
 /// A convolution planned in blocks.
@@ -48,7 +47,7 @@ pub struct Blocked {
 
 /// How sums reach the output.
 enum Delivery {
-    /// The sliding kernel stores them there, and each plane is finished where it lies.
+    /// The register kernel stores them there, and they are finished where they lie.
     InPlace(Finisher),
     /// They gather in scratch.
     Staged(Deliverer),
@@ -63,7 +62,7 @@ impl Delivery {
         let blocks = Blocks {
             sums: Sums::Finished,
             axes,
-            most: axes.map(|axis| layout.block[axis]),
+            most: [layout.rows(&layout.block), layout.block[axes[1]]],
             stride,
         };
         Self::InPlace(Finisher::new(
@@ -198,7 +197,7 @@ impl Blocked {
         let packed = conv.constant_weights && !chunks.contains(&0);
         let mut carver = Carver::default();
         let scratch = Scratch {
-            input: carver.take::<f32>(layout.input_len),
+            input: carver.take::<f32>(if layout.borrowed { 0 } else { layout.input_len }),
             weights: carver.take::<f32>(if packed { 0 } else { layout.weights_len }),
             sums: carver.take::<f32>(layout.sums_len),
             rows: carver.take::<isize>(layout.rows(&layout.block)),
@@ -209,14 +208,21 @@ impl Blocked {
         let tasks = blocks
             .iter()
             .product::<usize>()
-            .min(blocking.tasks(machine));
+            .min(cost::tasks(blocking.cycles, machine));
         Self {
             conv: conv.clone(),
             input,
             weights,
             delivery,
             microkernel: Microkernel::of(machine.level),
-            slide: sliding::kernel(machine.level, layout.style == Style::Planar),
+            slide: sliding::kernel(
+                machine.level,
+                if layout.style == Style::Planar {
+                    Feed::Planar
+                } else {
+                    Feed::Staged
+                },
+            ),
             layout,
             blocks,
             chunks,
@@ -243,327 +249,6 @@ impl Blocked {
     fn weight_boxes(&self) -> usize {
         self.weight_grid().iter().product()
     }
-
-    /// Computes any box of the output. The weights must not be packed ahead.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`].
-    pub unsafe fn run_box(
-        &self,
-        start: &[usize],
-        count: &[usize],
-        buffers: &Buffers,
-        scratch: *mut u8,
-    ) {
-        let block = &self.layout.block;
-        let blocks: Dims = count
-            .iter()
-            .zip(block)
-            .map(|(count, &each)| count.div_ceil(each))
-            .collect();
-        for_each_index(&blocks, |index| {
-            let mut region = Region::nth(index, block, count);
-            region
-                .start
-                .iter_mut()
-                .zip(start)
-                .for_each(|(at, start)| *at += start);
-            // SAFETY: the region lies within the box.
-            unsafe { self.run_block(&region, buffers, scratch, &mut Clip::new()) };
-        });
-    }
-
-    unsafe fn run_block(
-        &self,
-        block: &Region,
-        buffers: &Buffers,
-        scratch: *mut u8,
-        zeroed: &mut Clip,
-    ) {
-        let (layout, sum_shape) = (&self.layout, self.conv.sum_shape());
-        // SAFETY: the caller vouches for the buffers, and the scratch was carved for these boxes.
-        unsafe {
-            let sums = scratch.add(self.scratch.sums).cast::<f32>();
-            if self.chunks.contains(&0) {
-                sums.write_bytes(0, layout.sums_len);
-            }
-            let mut weights = scratch.add(self.scratch.weights).cast::<f32>();
-            if self.packed {
-                let [group, channel] =
-                    [GROUP, CHANNEL].map(|axis| block.start[axis] / layout.block[axis]);
-                let boxes = (group * self.blocks[CHANNEL] + channel)
-                    * self.chunks.iter().product::<usize>();
-                weights = buffers.packed.cast::<f32>().add(boxes * layout.weights_len);
-            }
-            let mut accumulate = false;
-            for_each_index(&self.chunks, |index| {
-                let chunk = Region::nth(index, &layout.chunk, &sum_shape);
-                self.stage_input(block, &chunk, buffers, scratch, zeroed);
-                if !self.packed {
-                    self.stage_weights(block, &chunk, buffers, weights);
-                }
-                match layout.style {
-                    Style::Direct | Style::LongKernel => {
-                        self.multiply(block, &chunk, weights, accumulate, scratch)
-                    }
-                    Style::Planar | Style::Depthwise => {
-                        self.slide(block, &chunk, weights, accumulate, buffers, scratch)
-                    }
-                }
-                weights = weights.add(usize::from(self.packed) * layout.weights_len);
-                accumulate = true;
-            });
-            if let Delivery::Staged(deliverer) = &self.delivery {
-                let finisher = scratch.add(self.scratch.finisher);
-                deliverer.run(
-                    sums,
-                    &block.start,
-                    &block.count,
-                    &buffers.operands[OUTPUT..],
-                    finisher,
-                );
-            }
-        }
-    }
-
-    unsafe fn stage_input(
-        &self,
-        block: &Region,
-        chunk: &Region,
-        buffers: &Buffers,
-        scratch: *mut u8,
-        zeroed: &mut Clip,
-    ) {
-        let span = |region: &Region, axis: usize| (region.start[axis] as isize, region.count[axis]);
-        let mut spans: PerAxis<Span> =
-            smallvec![span(block, BATCH), span(block, GROUP), span(chunk, 0)];
-        for (dim, (window, lattice)) in self
-            .conv
-            .windows
-            .iter()
-            .zip(&self.layout.lattices)
-            .enumerate()
-        {
-            let first =
-                block.start[FIELD + dim] * window.stride + chunk.start[1 + dim] * window.dilation;
-            let extent = lattice.extent(block.count[FIELD + dim], chunk.count[1 + dim]);
-            spans.push((first as isize - window.padding, extent));
-        }
-        for phase in 0..self.layout.phases() {
-            // SAFETY: the caller vouches for the buffers, and the scratch holds each phase's box.
-            unsafe {
-                let to = scratch
-                    .add(self.scratch.input)
-                    .cast::<f32>()
-                    .add(phase * self.layout.phase_stride);
-                self.input
-                    .run(self.conv.source(INPUT, buffers), &spans, to, zeroed);
-            }
-            if let (Some(window), 2..) = (self.conv.windows.last(), self.layout.phases()) {
-                spans[FIELD + self.conv.windows.len() - 1].0 += window.dilation as isize;
-                zeroed.clear();
-            }
-        }
-    }
-
-    unsafe fn stage_weights(
-        &self,
-        block: &Region,
-        chunk: &Region,
-        buffers: &Buffers,
-        to: *mut f32,
-    ) {
-        let starts = block.start[GROUP..FIELD].iter().chain(&chunk.start);
-        let counts = block.count[GROUP..FIELD].iter().chain(&chunk.count);
-        let mut spans: PerAxis<Span> = starts
-            .zip(counts)
-            .map(|(&start, &count)| (start as isize, count))
-            .collect();
-        let (width, (first, channels)) = (self.layout.panel, spans[1]);
-        for (panel, channel) in (0..channels).step_by(width).enumerate() {
-            spans[1] = (first + channel as isize, width.min(channels - channel));
-            // SAFETY: the caller vouches for the buffers, and `to` holds each panel.
-            unsafe {
-                let to = to.add(panel * self.layout.panel_stride);
-                self.weights.run(
-                    self.conv.source(WEIGHTS, buffers),
-                    &spans,
-                    to,
-                    &mut Clip::new(),
-                );
-            }
-        }
-    }
-
-    /// Lists where each combination of the sum's `axes` lies in the two staged boxes. Of the
-    /// chained axis, it lists the first tap of each chain.
-    unsafe fn segments<'a>(
-        &self,
-        axes: &[usize],
-        chunk: &Region,
-        scratch: *mut u8,
-    ) -> &'a [Segment] {
-        let (layout, chain) = (&self.layout, self.layout.chain(&chunk.count));
-        let along = |&axis: &usize| {
-            let (taps, step) = if axis == chain.axis {
-                (chain.taps, chain.step)
-            } else {
-                (1, 1)
-            };
-            let offset = move |at: usize| {
-                let (a, b) = layout.sum_offsets(
-                    axis,
-                    if taps == 1 {
-                        at
-                    } else {
-                        at / step * step * taps + at % step
-                    },
-                );
-                Segment { a, b }
-            };
-            (chunk.count[axis] / taps, offset)
-        };
-        // SAFETY: the table has room for one segment for each element of a chunk.
-        unsafe {
-            tabulate(
-                axes.iter().map(along),
-                scratch.add(self.scratch.segments).cast(),
-            )
-        }
-    }
-
-    /// Adds a chunk to the sums of a block, on the microkernel.
-    unsafe fn multiply(
-        &self,
-        block: &Region,
-        chunk: &Region,
-        weights: *const f32,
-        accumulate: bool,
-        scratch: *mut u8,
-    ) {
-        let layout = &self.layout;
-        let (outer, depth, a_step) = layout.depth(&chunk.count);
-        // SAFETY: the scratch was carved for the tables and the boxes, and the rows and segments
-        // stay within the box that was staged for this block and chunk.
-        unsafe {
-            let pixels = iter::once(BATCH).chain(FIELD..block.count.len());
-            let along = |axis: usize| {
-                (block.count[axis], move |at: usize| {
-                    (at * layout.reach[axis]) as isize
-                })
-            };
-            let rows = tabulate(pixels.map(along), scratch.add(self.scratch.rows).cast());
-            let segments = self.segments(outer, chunk, scratch);
-            for group in 0..block.count[GROUP] {
-                self.microkernel.run(&Product {
-                    rows: rows.len(),
-                    columns: block.count[CHANNEL],
-                    depth,
-                    segments,
-                    a: scratch
-                        .add(self.scratch.input)
-                        .cast::<f32>()
-                        .add(group * layout.input[GROUP]),
-                    a_rows: Rows::Listed(rows),
-                    a_step: a_step as isize,
-                    b: weights.add(group * layout.weights[0]),
-                    b_step: layout.panel as isize,
-                    b_panel: layout.panel_stride as isize,
-                    c: scratch
-                        .add(self.scratch.sums)
-                        .cast::<f32>()
-                        .add(group * layout.sums(&block.count)[GROUP]),
-                    c_stride: layout.sums_row as isize,
-                    accumulate,
-                    fetch_ahead: self.packed,
-                    ..Product::EMPTY
-                });
-            }
-        }
-    }
-
-    /// Adds a chunk to the sums of a block, on the sliding kernel.
-    unsafe fn slide(
-        &self,
-        block: &Region,
-        chunk: &Region,
-        weights: *const f32,
-        accumulate: bool,
-        buffers: &Buffers,
-        scratch: *mut u8,
-    ) {
-        let (layout, lanes) = (&self.layout, self.microkernel.lanes);
-        let (sums, [row_axis, vector_axis]) = (layout.sums(&block.count), layout.tile_axes());
-        let chain = layout.chain(&chunk.count);
-        let mut planes = block.count.clone();
-        let vectors = planes[vector_axis].div_ceil(lanes);
-        // With no other axis to give the tile its rows, consecutive vectors do.
-        let (rows, columns, input_row, sums_row) = match row_axis == vector_axis {
-            true => (vectors, lanes, lanes, lanes),
-            false => (
-                planes[row_axis],
-                vectors * lanes,
-                layout.reach[row_axis],
-                sums[row_axis],
-            ),
-        };
-        (planes[row_axis], planes[vector_axis]) = (1, 1);
-        // SAFETY: as in `multiply`.
-        unsafe {
-            let (input, out) = (
-                scratch.add(self.scratch.input).cast::<f32>(),
-                scratch.add(self.scratch.sums).cast::<f32>(),
-            );
-            let mut slide = Slide {
-                rows,
-                columns,
-                input,
-                input_row,
-                weights,
-                chain: chain.taps,
-                link: chain.step * layout.weights[2 + chain.axis],
-                segments: self.segments(&layout.sum_order, chunk, scratch),
-                sums: out,
-                sums_row: sums_row as isize,
-                accumulate,
-                finish: Finish::default(),
-            };
-            for_each_index(&planes, |index| {
-                slide.input = input.add(place(index, &layout.reach));
-                slide.weights = weights.add(place(&index[GROUP..FIELD], &layout.weights));
-                let Delivery::InPlace(finisher) = &self.delivery else {
-                    slide.sums = out.add(place(index, &sums));
-                    return (self.slide)(&slide);
-                };
-                let corner: Dims = index
-                    .iter()
-                    .zip(&block.start)
-                    .map(|(at, start)| at + start)
-                    .collect();
-                let plane = finisher.at(&buffers.operands[OUTPUT..], &corner);
-                let output = plane.output();
-                (slide.sums, slide.sums_row) = (output.at.cast(), output.strides[0]);
-                (slide.columns, slide.finish) = (block.count[vector_axis], plane.finish());
-                (self.slide)(&slide);
-                plane.complete(
-                    slide.sums,
-                    rows,
-                    slide.columns,
-                    scratch.add(self.scratch.finisher),
-                );
-            });
-        }
-    }
-}
-
-/// The index in a grid of its `flat`th cell, with `order` outermost first.
-fn unravel(flat: usize, grid: &[usize], order: &[usize]) -> Dims {
-    let (strides, _) = lay_out(grid, order);
-    strides
-        .iter()
-        .zip(grid)
-        .map(|(stride, size)| flat / stride % size)
-        .collect()
 }
 
 struct Compute(Arc<Blocked>);

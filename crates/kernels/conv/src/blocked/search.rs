@@ -2,21 +2,15 @@
 
 use tremula_kernel::{Machine, Microkernel};
 
-use super::{
-    layout::{Layout, Style},
-    sliding::strips,
-};
+use super::layout::{Layout, Style};
 use crate::{
     cost::{self, NOMINAL_THREADS},
     index::{Dims, PerAxis},
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP},
+    sliding,
 };
 
-/// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate.
-const LONGEST_SUM: f64 = 2048.0;
 const MOST_SCRATCH: f64 = (1 << 20) as f64;
-/// Work below this many cycles is not worth waking another thread for.
-const LEAST_TASK: f64 = 8000.0;
 
 /// A way to cut a convolution.
 #[derive(Clone)]
@@ -35,7 +29,7 @@ impl Blocking {
         let long_rows = conv
             .windows
             .last()
-            .is_some_and(|window| window.kernel > conv.in_channels.min(lanes));
+            .is_some_and(|window| window.kernel >= conv.in_channels.min(lanes).max(2));
         let applies = |style: &Style| match style {
             Style::Direct | Style::Depthwise => true,
             Style::LongKernel => long_rows,
@@ -67,16 +61,6 @@ impl Blocking {
         match machine.threads {
             NOMINAL_THREADS => self,
             _ => Search::new(conv, self.style, machine).run(Some(self.chunk)),
-        }
-    }
-
-    /// How many tasks to share the blocks among.
-    pub(super) fn tasks(&self, machine: &Machine) -> usize {
-        let each = ((self.cycles / LEAST_TASK) as usize).min(8);
-        if machine.threads == 1 {
-            1
-        } else {
-            (each * machine.threads).max(1)
         }
     }
 
@@ -203,8 +187,10 @@ impl<'a> Search<'a> {
         for (stride, lattice) in from[FIELD..].iter_mut().zip(&layout.lattices) {
             *stride = stride.wrapping_mul(lattice.step as isize);
         }
-        let mut each_chunk = cost::TASK
-            + layout.phases() as f64 * self.transfer(&layout.extents, &from, &layout.input_order);
+        let staging =
+            layout.phases() as f64 * self.transfer(&layout.extents, &from, &layout.input_order);
+        // An input that is read in place still has to come to the core.
+        let mut each_chunk = cost::TASK + staging * if layout.borrowed { 0.3 } else { 1.0 };
         // The microkernel waits on arithmetic, so it hides the second-level cache.
         let (arithmetic, exposed) = match self.style.vector_axis(conv.windows.len()) {
             CHANNEL => (self.multiply(&layout), 0.3),
@@ -214,7 +200,9 @@ impl<'a> Search<'a> {
             exposed * cost::spill(machine, input + sums + weights) * (input + sums) / vector;
         if conv.constant_weights {
             let total = weights * parts(GROUP) * parts(CHANNEL) * chunks;
-            each_chunk += cost::with_weights(machine, arithmetic, weights, total);
+            let rounds = (blocks / parts(GROUP) / parts(CHANNEL) / machine.threads as f64).max(1.0);
+            each_chunk +=
+                cost::with_weights(machine, arithmetic, [weights, total], rounds, input + sums);
         } else {
             let sizes: Dims = block[GROUP..FIELD].iter().chain(chunk).copied().collect();
             each_chunk +=
@@ -224,7 +212,7 @@ impl<'a> Search<'a> {
         let each = cost::TASK + chunks * each_chunk + deliver;
 
         // Limits bend the cost instead of ending it, so that the search can find its way down.
-        let scratch = input
+        let scratch = if layout.borrowed { 0.0 } else { input }
             + layout.sums_len as f64 * 4.0
             + if conv.constant_weights { 0.0 } else { weights };
         let length: f64 = chunk.iter().map(|&size| size as f64).product();
@@ -235,7 +223,7 @@ impl<'a> Search<'a> {
                 1.0
             }
         };
-        let penalty = excess(scratch / MOST_SCRATCH) * excess(length / LONGEST_SUM);
+        let penalty = excess(scratch / MOST_SCRATCH) * excess(length / cost::LONGEST_SUM as f64);
         cost::on_threads(each, blocks, machine.threads) * penalty
     }
 
@@ -297,25 +285,15 @@ impl<'a> Search<'a> {
         };
         let others = (BATCH..block.len()).filter(|axis| ![row_axis, vector_axis].contains(axis));
         let planes: f64 = others.map(|axis| block[axis] as f64).product();
-        let chain = layout.chain(&layout.chunk).taps as f64;
-        let chains = layout
-            .chunk
-            .iter()
-            .map(|&size| size as f64)
-            .product::<f64>()
-            / chain;
+        let chain = layout.chain(&layout.chunk).taps;
+        let chains = layout.chunk.iter().product::<usize>() / chain;
         // A planar load starts anywhere, and so often reaches into a second cache line.
         let load = if self.style == Style::Planar {
             0.8
         } else {
             0.55
         };
-        let strip = |(height, tiles): (usize, usize)| {
-            let (height, setup) = (height as f64, 20.0 * tiles.min(1) as f64);
-            let each_chain =
-                (chain * (height / 2.0).max(4.0)).max((height + 2.0 * chain - 1.0) * load);
-            setup + (tiles * vectors) as f64 * (chains * each_chain + height + 5.0)
-        };
-        planes * (50.0 + strips(rows).map(strip).sum::<f64>()) + 2.0 * chains
+        planes * (50.0 + sliding::cycles(rows, vectors, [chains, chain], load))
+            + 2.0 * chains as f64
     }
 }

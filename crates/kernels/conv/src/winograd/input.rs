@@ -5,6 +5,7 @@ use tremula_kernel::{Buffers, Machine};
 use super::{
     Run, Winograd,
     outliers::Outliers,
+    products::PointMatrices,
     scheme::Scheme,
     strip::Strip,
     transform::{Loop, Pass},
@@ -21,9 +22,14 @@ pub struct InputStage {
     outliers: Outliers,
     /// The first taps of each fold of the two outer dimensions.
     outer_folds: Vec<[usize; 2]>,
-    /// The innermost dimension's folds: the number of each, its first tap, and how many from it
-    /// are neighbours in the strip and so fill vectors together.
+    /// The innermost dimension's folds that are neighbours in the strip, and so fill vectors
+    /// together: the first's tap, how many they are, and where they start among a tile's vectors.
     inner_folds: Vec<[usize; 3]>,
+    /// A tile's vectors for each outer fold.
+    fold_vectors: usize,
+    pub matrices: PointMatrices,
+    /// Where each step of a point's sum lies in its matrix.
+    pub steps: Vec<u32>,
     peaks: usize,
     scratch_bytes: usize,
 }
@@ -65,10 +71,29 @@ impl InputStage {
             .collect();
         let mut inner_folds: Vec<[usize; 3]> = Vec::new();
         let dense = strip.channels == conv.in_channels && inner.window.dilation == 1;
-        for (fold, tap) in inner.folds().enumerate() {
+        for tap in inner.folds() {
             match inner_folds.last_mut() {
-                Some([_, first, count]) if dense && *first + *count == tap => *count += 1,
-                _ => inner_folds.push([fold, tap, 1]),
+                Some([first, count, _]) if dense && *first + *count == tap => *count += 1,
+                _ => inner_folds.push([tap, 1, 0]),
+            }
+        }
+        let (lanes, mut fold_vectors) = (strip.lanes, 0);
+        for [_, count, start] in &mut inner_folds {
+            *start = fold_vectors;
+            fold_vectors += (*count * conv.in_channels).div_ceil(lanes);
+        }
+        let matrices = PointMatrices::new(
+            groups * inner.spread,
+            outer_folds.len() * fold_vectors,
+            machine.level,
+        );
+        let mut steps = Vec::with_capacity(scheme.depth);
+        for outer_fold in 0..outer_folds.len() {
+            for &[_, count, start] in &inner_folds {
+                let place = |at: usize| {
+                    (outer_fold * fold_vectors + start + at / lanes) * matrices.vector + at % lanes
+                };
+                steps.extend((0..count * conv.in_channels).map(|at| place(at) as u32));
             }
         }
         let outliers = Outliers::new(
@@ -91,6 +116,9 @@ impl InputStage {
             outliers,
             outer_folds,
             inner_folds,
+            fold_vectors,
+            matrices,
+            steps,
         }
     }
 
@@ -113,14 +141,15 @@ impl InputStage {
         scratch: *mut u8,
     ) {
         let ([outer, middle, inner], strip, matrices) =
-            (&plan.scheme.tilings, &self.strip, plan.transformed);
+            (&plan.scheme.tilings, &self.strip, self.matrices);
         let (all_channels, pixels) = (plan.conv.in_channels, inner.extent(run.groups));
         let (staged, peaks) = (
             scratch.cast::<f32>(),
             scratch.wrapping_add(self.peaks).cast::<f32>(),
         );
         let pixel = inner.window.stride * strip.channels;
-        let loops = [
+        let lanes = strip.lanes;
+        let [rows_of_points, interleaved, groups] = [
             Loop {
                 count: strip.rows(),
                 from: strip.row,
@@ -129,12 +158,12 @@ impl InputStage {
             Loop {
                 count: inner.spread,
                 from: pixel,
-                to: matrices.row,
+                to: lanes,
             },
             Loop {
                 count: run.groups,
                 from: inner.group_outputs() * pixel,
-                to: inner.spread * matrices.row,
+                to: inner.spread * lanes,
             },
         ];
         let line = Loop {
@@ -143,8 +172,7 @@ impl InputStage {
             to: matrices.point,
         };
         let mut highest = 0;
-        // The last channels go first: their ragged vector spills into the next fold's columns.
-        for (turn, channel) in (0..all_channels).step_by(strip.channels).rev().enumerate() {
+        for channel in (0..all_channels).step_by(strip.channels) {
             let channels = strip.channels.min(all_channels - channel);
             for (outer_fold, taps) in self.outer_folds.iter().enumerate() {
                 let spans = [
@@ -155,8 +183,8 @@ impl InputStage {
                     (middle.position(run.origin[1], taps[1]), middle.points()),
                     (inner.position(run.origin[2], 0), pixels),
                 ];
-                // SAFETY: the strip and the peaks have room for the longest run, and the matrices'
-                // rows for every fold and a spilled vector.
+                // SAFETY: the strip and the peaks have room for the longest run, and the matrices
+                // for every fold.
                 unsafe {
                     self.stager.run(
                         plan.conv.source(INPUT, buffers),
@@ -169,7 +197,7 @@ impl InputStage {
                         staged,
                         [pixels, channels],
                         outer_fold,
-                        turn == 0,
+                        channel == 0,
                         peaks,
                     ));
                     let width = pixels * strip.channels;
@@ -187,15 +215,15 @@ impl InputStage {
                         [middle.points(), outer.points()],
                         width,
                     );
-                    for &[fold, tap, count] in &self.inner_folds {
+                    for &[tap, count, start] in &self.inner_folds {
+                        let first = outer_fold * self.fold_vectors + start + channel / lanes;
+                        let vectors =
+                            Loop::vectors(count * channels, lanes, [lanes, matrices.vector]);
                         (strip.transforms[2].input)(&Pass {
                             from: staged.add(tap * inner.window.dilation * strip.channels),
-                            to: rows.add(
-                                (outer_fold * inner.fold_count() + fold) * all_channels + channel,
-                            ),
+                            to: rows.add(first * matrices.vector),
                             line,
-                            loops,
-                            width: count * channels,
+                            loops: [rows_of_points, interleaved, groups, vectors],
                         });
                     }
                 }

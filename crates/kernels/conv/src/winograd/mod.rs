@@ -8,6 +8,7 @@ mod input;
 mod outliers;
 mod output;
 mod points;
+mod products;
 mod scheme;
 mod strip;
 mod tiling;
@@ -18,9 +19,11 @@ use std::{iter, ops::Range};
 
 use input::InputStage;
 use output::OutputStage;
+use points::Evaluation;
+use products::{Cut, PointKernel, PointMatrices, PointProduct};
 use scheme::Schedule;
 pub use scheme::Scheme;
-use tremula_kernel::{Buffers, Kernel, Machine, Microkernel, Product, Routine, Rows, share};
+use tremula_kernel::{Buffers, Kernel, Level, Machine, Routine, share};
 use tremula_types::Window;
 use weights::{PackWeights, WeightLayout};
 
@@ -40,29 +43,8 @@ struct Run {
     offset: usize,
 }
 
-/// A matrix for each point, with a row for each tile. Strides count floats.
-#[derive(Clone, Copy)]
-struct PointMatrices {
-    row: usize,
-    point: usize,
-}
-
-impl PointMatrices {
-    /// Strides are odd numbers of cache lines, so that a tile's points and a product's rows fall
-    /// in different sets of the cache.
-    fn new(tiles: usize, row: usize) -> Self {
-        let odd_lines = |floats: usize| (floats.div_ceil(16) | 1) * 16;
-        let row = if row.is_multiple_of(256) {
-            odd_lines(row)
-        } else {
-            row
-        };
-        Self {
-            row,
-            point: odd_lines(tiles * row + 16),
-        }
-    }
-}
+/// Weights are prefetched at least this many bytes before they are needed.
+const LEAST_LEAD: usize = 8 << 10;
 
 /// A planned convolution, whose field has exactly three dimensions.
 struct Winograd {
@@ -73,9 +55,11 @@ struct Winograd {
     output: OutputStage,
     /// Computes the tiles that hold an outlier.
     direct: Blocked,
-    microkernel: &'static Microkernel,
+    level: Level,
+    kernel: &'static PointKernel,
     weights: WeightLayout,
-    transformed: PointMatrices,
+    /// How each point of a set gets its weights from those that are held.
+    evaluations: Vec<Evaluation>,
     sums: PointMatrices,
     /// Offsets in the scratch, which starts with a block's transformed input, and its whole size.
     scratch_marks: usize,
@@ -99,9 +83,14 @@ impl Scheme {
             .iter()
             .map(|it| format!("F({},{})", it.outputs, it.taps));
         let tiles = tiles.collect::<Vec<_>>().join(" x ");
+        let held = if scheme.held > 1 {
+            " with weights half transformed"
+        } else {
+            ""
+        };
         let mut routine = Routine {
             description: format!(
-                "winograd {tiles}, sums of {} in chunks of {}, in blocks of {} tiles and {} channels, in {} tasks",
+                "winograd {tiles}{held}, sums of {} in chunks of {}, in blocks of {} tiles and {} channels, in {} tasks",
                 scheme.depth,
                 scheme.chunk,
                 scheme.block_tiles(conv, schedule.blocks),
@@ -155,17 +144,14 @@ impl Winograd {
         let output = OutputStage::new(&conv, &scheme, groups, schedule.width, machine);
         let direct = Self::direct(&conv, &scheme, machine);
         let weights = WeightLayout::new(&conv, &scheme, schedule.width, machine.level);
-        let spill = if conv.in_channels.is_multiple_of(lanes) {
-            0
-        } else {
-            lanes - 1
-        };
-        let transformed =
-            PointMatrices::new(tiles, (scheme.depth + spill).next_multiple_of(lanes / 2));
-        let sums = PointMatrices::new(tiles, schedule.width);
+        let sums = PointMatrices::new(tiles, schedule.width / lanes, machine.level);
+        let evaluations = (0..scheme.points_in_set()).map(|point| match scheme.held {
+            1 => Evaluation::of_tap(0),
+            taps => Evaluation::new(scheme.points_in_set(), taps, point),
+        });
 
         let mut scratch = Carver::default();
-        scratch.take::<f32>(scheme.points() * transformed.point);
+        scratch.take::<f32>(scheme.points() * input.matrices.point);
         let scratch_marks = scratch.take::<bool>(groups);
         let scratch_sums = scratch.take::<f32>(scheme.points() * sums.point);
         let rest = input
@@ -177,8 +163,9 @@ impl Winograd {
             input,
             output,
             direct,
-            microkernel: Microkernel::of(machine.level),
-            transformed,
+            level: machine.level,
+            kernel: PointKernel::of(machine.level),
+            evaluations: evaluations.collect(),
             sums,
             scratch_marks,
             scratch_sums,
@@ -257,7 +244,7 @@ impl Winograd {
             unsafe {
                 let rows = scratch
                     .cast::<f32>()
-                    .add(run.offset * self.scheme.tilings[2].spread * self.transformed.row);
+                    .add(run.offset * self.scheme.tilings[2].spread * self.level.lanes());
                 let marks = scratch.add(self.scratch_marks + run.offset).cast();
                 self.input.run(
                     self,
@@ -280,7 +267,7 @@ impl Winograd {
         buffers: &Buffers,
         scratch: *mut u8,
     ) {
-        let (layout, spread) = (&self.weights, self.scheme.tilings[2].spread);
+        let spread = self.scheme.tilings[2].spread;
         let first = column_block * self.schedule.width;
         let channels = first..self.conv.out_channels.min(first + self.schedule.width);
         // SAFETY: the caller vouches for the block and the buffers, and the scratch was carved for
@@ -290,34 +277,18 @@ impl Winograd {
                 scratch.add(self.scratch_sums).cast::<f32>(),
                 scratch.add(self.scratch_rest),
             );
-            for point in 0..self.scheme.points() {
-                for (chunk, start) in (0..self.scheme.depth).step_by(layout.chunk).enumerate() {
-                    self.microkernel.run(&Product {
-                        rows: tiles.len() * spread,
-                        columns: channels.len(),
-                        depth: layout.chunk.min(self.scheme.depth - start),
-                        a: scratch
-                            .cast::<f32>()
-                            .add(point * self.transformed.point + start),
-                        a_rows: Rows::Strided(self.transformed.row as isize),
-                        b: layout.base(buffers).add(layout.offset(
-                            group,
-                            column_block,
-                            point,
-                            chunk,
-                        )),
-                        b_step: layout.panel as isize,
-                        b_panel: (layout.chunk * layout.panel) as isize,
-                        c: sums.add(point * self.sums.point),
-                        c_stride: self.sums.row as isize,
-                        accumulate: chunk > 0,
-                        fetch_ahead: true,
-                        ..Product::EMPTY
-                    });
-                }
-            }
+            let weights =
+                self.weights
+                    .base(buffers)
+                    .add(self.weights.offset(group, column_block, 0, 0));
+            self.multiply(
+                scratch.cast(),
+                weights,
+                sums,
+                [tiles.len() * spread, channels.len()],
+            );
             for run in self.runs(tiles.clone(), self.output.strip.longest_run) {
-                let sums = sums.add(run.offset * spread * self.sums.row);
+                let sums = sums.add(run.offset * spread * self.level.lanes());
                 self.output
                     .run(self, (group, channels.clone()), &run, sums, buffers, rest);
             }
@@ -334,6 +305,63 @@ impl Winograd {
                     self.compute_directly((group, channels.clone()), &run, buffers, rest);
                 }
                 first += alike.len();
+            }
+        }
+    }
+
+    /// Sums every point of a block. It reads the weights in order, and prefetches those to come.
+    unsafe fn multiply(
+        &self,
+        input: *const f32,
+        mut weights: *const f32,
+        sums: *mut f32,
+        [rows, columns]: [usize; 2],
+    ) {
+        let (layout, lanes) = (&self.weights, self.level.lanes());
+        let (term, in_set) = (layout.chunk * layout.panel, self.evaluations.len());
+        let cuts = [layout.panel, (columns - 1) % layout.panel + 1]
+            .map(|width| Cut::new(rows, width.div_ceil(lanes), self.level));
+        let bytes = layout.held * term * size_of::<f32>();
+        let ahead_step = bytes
+            .div_ceil(in_set * cuts[0].tiles * layout.chunk)
+            .min(64);
+        for set in 0..layout.sets {
+            for (chunk, steps) in self.input.steps.chunks(layout.chunk).enumerate() {
+                let (mut panel, mut column, mut vector) = (weights, 0, 0);
+                while column < columns {
+                    column += layout.panel;
+                    let mut ahead = panel.cast::<u8>().wrapping_add(bytes.max(LEAST_LEAD));
+                    for (point, evaluation) in (set * in_set..).zip(&self.evaluations) {
+                        // SAFETY: the caller vouches for the matrices of every point.
+                        unsafe {
+                            let mut product = PointProduct {
+                                input: input.add(point * self.input.matrices.point),
+                                steps,
+                                weights: panel.add(evaluation.first_tap * term),
+                                weights_step: layout.panel,
+                                weights_term: term,
+                                at: evaluation.at as f32,
+                                scale: evaluation.scale as f32,
+                                sums: sums.add(point * self.sums.point + vector * self.sums.vector),
+                                sums_vector: self.sums.vector,
+                                accumulate: chunk > 0,
+                                ahead,
+                                ahead_step,
+                            };
+                            self.kernel.run(
+                                &mut product,
+                                evaluation.terms,
+                                cuts[usize::from(column >= columns)],
+                            );
+                            ahead = product.ahead;
+                        }
+                    }
+                    (panel, vector) = (
+                        panel.wrapping_add(layout.held * term),
+                        vector + products::PANEL_VECTORS,
+                    );
+                }
+                weights = weights.wrapping_add(layout.offset(0, 0, 0, 1));
             }
         }
     }

@@ -2,20 +2,55 @@
 
 use std::ops::Range;
 
-use tremula_kernel::{Buffers, Machine};
+use tremula_kernel::{Buffers, Machine, Operand};
 use tremula_matmul::{Blocks, Finisher, Sums};
+use tremula_types::ElementType;
 
 use super::{
     Run, Winograd,
     scheme::Scheme,
     strip::Strip,
-    transform::{Loop, Pass},
+    tiling::Tiling,
+    transform::{Delivery, Loop, Pass},
 };
 use crate::problem::{CHANNEL, Convolution, FIELD, OUTPUT};
+
+/// The finisher's blocks are pixels by channels.
+const AXES: [usize; 2] = [FIELD + 2, CHANNEL];
+
+/// One bias must serve all the pixels, and one offset both the output and a residual.
+pub fn in_place(conv: &Convolution, scheme: &Scheme) -> Option<[usize; 2]> {
+    let rank = conv.windows.len();
+    let steps = |operand: &Operand| {
+        let row = if rank > 1 {
+            operand.strides[FIELD + rank - 2]
+        } else {
+            0
+        };
+        [
+            row,
+            operand.strides[FIELD + rank - 1],
+            operand.strides[CHANNEL],
+        ]
+    };
+    let [row, pixel, channel] = steps(&conv.output);
+    let agrees = |operand| matches!(steps(operand), [0, 0, _]) || steps(operand) == [row, pixel, 1];
+    let strides = [
+        usize::try_from(row).ok()? * scheme.tilings[1].spread,
+        usize::try_from(pixel).ok()?,
+    ];
+    (conv.output.ty == ElementType::Float
+        && channel == 1
+        && pixel != 0
+        && conv.results().all(agrees))
+    .then_some(strides)
+}
 
 pub struct OutputStage {
     pub strip: Strip,
     finisher: Finisher,
+    /// The output's strides between a tile's rows and between pixels, if the last pass stores there.
+    in_place: Option<[usize; 2]>,
 }
 
 impl OutputStage {
@@ -34,14 +69,20 @@ impl OutputStage {
             pixels,
             machine,
         );
+        let in_place = in_place(conv, scheme);
         let blocks = Blocks {
-            sums: Sums::Raw,
-            axes: [FIELD + 2, CHANNEL],
+            sums: if in_place.is_some() {
+                Sums::Finished
+            } else {
+                Sums::Raw
+            },
+            axes: AXES,
             most: [pixels(strip.longest_run), strip.channels],
-            stride: strip.channels as isize,
+            stride: in_place.map_or(strip.channels, |[_, pixel]| pixel) as isize,
         };
         Self {
             strip,
+            in_place,
             finisher: Finisher::new(&conv.output, conv.epilogue.as_ref(), blocks, machine),
         }
     }
@@ -65,8 +106,8 @@ impl OutputStage {
     ) {
         let ([outer, middle, inner], strip, matrices) =
             (&plan.scheme.tilings, &self.strip, plan.sums);
-        let (staged, pixels) = (scratch.cast::<f32>(), run.groups * inner.group_outputs());
-        let loops = [
+        let (staged, lanes) = (scratch.cast::<f32>(), strip.lanes);
+        let [rows_of_points, interleaved, groups] = [
             Loop {
                 count: strip.rows(),
                 from: inner.points() * matrices.point,
@@ -74,12 +115,12 @@ impl OutputStage {
             },
             Loop {
                 count: inner.spread,
-                from: matrices.row,
+                from: lanes,
                 to: strip.channels,
             },
             Loop {
                 count: run.groups,
-                from: inner.spread * matrices.row,
+                from: inner.spread * lanes,
                 to: inner.group_outputs() * strip.channels,
             },
         ];
@@ -88,51 +129,95 @@ impl OutputStage {
             from: matrices.point,
             to: inner.spread * strip.channels,
         };
-        let real_pixels = pixels.min(inner.window.output - run.origin[2]);
+        let [z, y, x] = run.origin;
+        let pixels = (run.groups * inner.group_outputs()).min(inner.window.output - x);
         for channel in channels.clone().step_by(strip.channels) {
             let width = strip.channels.min(channels.end - channel);
+            let vectors = Loop::vectors(width, lanes, [matrices.vector, lanes]);
             // SAFETY: the strip has room for the longest run, and only real outputs are stored.
             unsafe {
-                let from = sums.add(channel - channels.start);
                 (strip.transforms[2].output)(&Pass {
-                    from,
+                    from: sums.add((channel - channels.start) / lanes * matrices.vector),
                     to: staged,
                     line,
-                    loops,
-                    width,
+                    loops: [rows_of_points, interleaved, groups, vectors],
                 });
-                let floats = real_pixels * strip.channels;
+                let (across, floats) = ([outer.outputs, middle.points()], pixels * strip.channels);
+                strip.across_rows(staged, 0, strip.transforms[0].output, across, floats);
+                for plane in 0..outer.real_outputs(z) {
+                    let corner = [run.sample, group, channel, z + plane * outer.spread, y, x];
+                    let values = staged.add(plane * middle.points() * strip.row);
+                    let finisher = staged.add(strip.rows() * strip.row).cast();
+                    self.finish_plane(
+                        middle,
+                        values,
+                        corner,
+                        [pixels, width],
+                        &buffers.operands[OUTPUT..],
+                        finisher,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Transforms one plane of the strip along its rows, and stores it from `corner` on.
+    unsafe fn finish_plane(
+        &self,
+        middle: &Tiling,
+        values: *mut f32,
+        mut corner: [usize; 6],
+        [pixels, channels]: [usize; 2],
+        results: &[*mut u8],
+        scratch: *mut u8,
+    ) {
+        let (strip, real) = (&self.strip, middle.real_outputs(corner[FIELD + 1]));
+        // SAFETY: the caller vouches for the plane, and for these outputs.
+        unsafe {
+            let (mut sums, mut sums_row) = (values, strip.row);
+            if let Some([row, pixel]) = self.in_place {
+                let block = self.finisher.at(results, &corner);
+                (sums, sums_row) = (block.output().at.cast(), row);
+                let along = Loop {
+                    count: pixels,
+                    from: strip.channels,
+                    to: pixel,
+                };
+                let vectors = Loop::vectors(channels, strip.lanes, [strip.lanes; 2]);
+                let line = Loop {
+                    count: middle.outputs,
+                    from: strip.row,
+                    to: row,
+                };
+                let pass = Pass {
+                    from: values,
+                    to: sums,
+                    line,
+                    loops: [Loop::ONCE, Loop::ONCE, along, vectors],
+                };
+                (strip.transforms[1].deliver)(&Delivery {
+                    pass,
+                    real,
+                    channels,
+                    finish: block.finish(),
+                });
+                if !self.finisher.has_formula() {
+                    return;
+                }
+            } else {
+                let floats = pixels * strip.channels;
                 strip.across_rows(
-                    staged,
+                    values,
                     1,
                     strip.transforms[1].output,
-                    [middle.outputs, outer.points()],
+                    [middle.outputs, 1],
                     floats,
                 );
-                strip.across_rows(
-                    staged,
-                    0,
-                    strip.transforms[0].output,
-                    [outer.outputs, middle.outputs],
-                    floats,
-                );
-                let finisher = staged.add(strip.rows() * strip.row).cast();
-                for plane in 0..outer.real_outputs(run.origin[0]) {
-                    for row in 0..middle.real_outputs(run.origin[1]) {
-                        let [z, y, x] = run.origin;
-                        let index = [
-                            run.sample,
-                            group,
-                            channel,
-                            z + plane * outer.spread,
-                            y + row * middle.spread,
-                            x,
-                        ];
-                        let values = staged.add((plane * middle.points() + row) * strip.row);
-                        let block = self.finisher.at(&buffers.operands[OUTPUT..], &index);
-                        block.complete(values, real_pixels, width, finisher);
-                    }
-                }
+            }
+            for row in 0..real {
+                let block = self.finisher.at(results, &corner);
+                block.complete(sums.add(row * sums_row), pixels, channels, scratch);
+                corner[FIELD + 1] += middle.spread;
             }
         }
     }

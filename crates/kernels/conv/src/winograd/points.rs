@@ -53,21 +53,50 @@ fn value(n: usize, point: usize) -> Option<f64> {
     }
 }
 
-/// What a point's transformed weight takes of each of `taps` taps.
-pub fn weight_row(n: usize, taps: usize, point: usize) -> [f64; MAX_POINTS] {
-    let mut row = [0.0; MAX_POINTS];
-    let Some(x) = value(n, point) else {
-        row[taps - 1] = 1.0;
-        return row;
-    };
-    let others = (0..n)
-        .filter(|&other| other != point)
-        .filter_map(|other| value(n, other));
-    let mut term = 1.0 / others.map(|other| x - other).product::<f64>();
-    for slot in &mut row[..taps] {
-        (*slot, term) = (term, term * x);
+/// A point's transformed weight: `scale` times the polynomial at `at` whose coefficients are the
+/// `terms` taps from `first_tap` on.
+#[derive(Clone, Copy)]
+pub struct Evaluation {
+    pub first_tap: usize,
+    pub terms: usize,
+    pub at: f64,
+    pub scale: f64,
+}
+
+impl Evaluation {
+    /// Takes one value as it is.
+    pub const fn of_tap(first_tap: usize) -> Self {
+        Self {
+            first_tap,
+            terms: 1,
+            at: 0.0,
+            scale: 1.0,
+        }
     }
-    row
+
+    pub fn new(n: usize, taps: usize, point: usize) -> Self {
+        let Some(at) = value(n, point) else {
+            return Self::of_tap(taps - 1);
+        };
+        let others = (0..n)
+            .filter(|&other| other != point)
+            .filter_map(|other| value(n, other));
+        Self {
+            first_tap: 0,
+            terms: if at == 0.0 { 1 } else { taps },
+            at,
+            scale: 1.0 / others.map(|other| at - other).product::<f64>(),
+        }
+    }
+
+    /// What it takes of each tap.
+    pub fn row(self) -> [f64; MAX_POINTS] {
+        let (mut row, mut term) = ([0.0; MAX_POINTS], self.scale);
+        for slot in &mut row[self.first_tap..][..self.terms] {
+            (*slot, term) = (term, term * self.at);
+        }
+        row
+    }
 }
 
 /// How many times larger the rounding error is than a direct sum's, on uncorrelated data: the
@@ -79,7 +108,7 @@ pub fn amplification(n: usize, taps: usize) -> f64 {
         let x = value(n, point).unwrap_or(0.0);
         let input = squares(&vanishing(n, point / 2)) * (1.0 + x * x);
         let output: f64 = (0..outputs).map(|power| (x * x).powi(power as i32)).sum();
-        input * squares(&weight_row(n, taps, point)) * output
+        input * squares(&Evaluation::new(n, taps, point).row()) * output
     };
     ((0..n).map(share).sum::<f64>() / (outputs * taps) as f64).sqrt()
 }

@@ -1,11 +1,13 @@
 //! Chooses the tiles, and how they are blocked and shared among threads.
 
 use num_integer::Integer;
-use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
+use tremula_kernel::Machine;
 use tremula_types::Window;
 
 use super::{
+    output,
     points::{MAX_POINTS, MOST_EXACT_POINTS},
+    products::{Cut, MOST_HELD_TAPS, PANEL_VECTORS},
     tiling::Tiling,
 };
 use crate::{
@@ -24,6 +26,9 @@ const MOST_TAPS: usize = 4096;
 /// How many tilings, of those with the least arithmetic, have their blockings weighed.
 const SHORTLIST: usize = 24;
 
+/// Tiles in a block of the schedule that the shortlist is drawn up with.
+const ROUGH_BLOCK: usize = 24;
+
 /// The choices that decide a result's bits.
 #[derive(Clone, Debug)]
 pub struct Scheme {
@@ -32,6 +37,9 @@ pub struct Scheme {
     /// The length of each point's sum: the folds of every input channel.
     pub(super) depth: usize,
     pub(super) chunk: usize,
+    /// Taps of the innermost dimension that weights are evaluated from as they are used, or 1 if
+    /// they are transformed ahead.
+    pub(super) held: usize,
     /// The estimated time.
     pub cycles: f64,
 }
@@ -76,12 +84,14 @@ impl Scheme {
             for middle in &middle {
                 for inner in &inner {
                     let amplification = outer.1 * middle.1 * inner.1;
-                    schemes.extend(Self::new(
-                        conv,
-                        [outer.0, middle.0, inner.0],
-                        amplification,
-                        machine,
-                    ));
+                    let tilings = [outer.0, middle.0, inner.0];
+                    let held = [
+                        Some(1),
+                        Some(inner.0.taps).filter(|taps| (2..=MOST_HELD_TAPS).contains(taps)),
+                    ];
+                    schemes.extend(held.into_iter().filter_map(|held| {
+                        Self::new(conv, tilings, held?, amplification, machine)
+                    }));
                 }
             }
         }
@@ -97,11 +107,19 @@ impl Scheme {
     fn new(
         conv: &Convolution,
         tilings: [Tiling; 3],
+        held: usize,
         amplification: f64,
         machine: &Machine,
     ) -> Option<Self> {
         let depth = tilings.iter().map(Tiling::fold_count).product::<usize>() * conv.in_channels;
-        let chunks = CHUNKS.map(|longest| depth.div_ceil(depth.div_ceil(longest)));
+        let panel = PANEL_VECTORS * machine.level.lanes();
+        // Held taps serve several points, so they must stay in the first-level cache.
+        let most = if held > 1 {
+            (machine.l1 / 2 / (held * panel * size_of::<f32>())).max(1)
+        } else {
+            depth
+        };
+        let chunks = CHUNKS.map(|longest| depth.div_ceil(depth.div_ceil(longest.min(most))));
         let chunk = chunks
             .into_iter()
             .find(|&chunk| amplification * rounding(depth, chunk) <= ERROR_BUDGET)?;
@@ -109,27 +127,35 @@ impl Scheme {
             tilings,
             depth,
             chunk,
+            held,
             cycles: 0.0,
         };
-        let panel = Microkernel::of(machine.level).panel;
+        let few = scheme.tiles(conv) < 2 * ROUGH_BLOCK && conv.out_channels > panel;
         let rough = Schedule {
-            blocks: scheme.tiles(conv).div_ceil(4 * TILE_ROWS),
-            width: 2 * panel,
-            column_parts: 1,
+            blocks: if few {
+                1
+            } else {
+                scheme.tiles(conv).div_ceil(2 * ROUGH_BLOCK) * 2
+            }
+            .min(scheme.groups(conv)),
+            width: (2 * panel).min(conv.out_channels.next_multiple_of(machine.level.lanes())),
+            column_parts: 1 + usize::from(few),
         };
-        scheme.cycles = scheme.time(
-            conv,
-            &Machine {
-                threads: 1,
-                ..*machine
-            },
-            rough,
-        );
+        scheme.cycles = scheme.time(conv, machine, rough);
         (scheme.points() > 1).then_some(scheme)
     }
 
     pub(super) fn points(&self) -> usize {
         self.tilings.iter().map(Tiling::points).product()
+    }
+
+    /// Points that take their weights from the same stored values.
+    pub(super) fn points_in_set(&self) -> usize {
+        if self.held > 1 {
+            self.tilings[2].points()
+        } else {
+            1
+        }
     }
 
     /// Groups of tiles along the innermost dimension, in all the rows of all the samples.
@@ -156,24 +182,34 @@ impl Scheme {
         conv: &Convolution,
         machine: &Machine,
     ) -> Option<(f64, Schedule)> {
-        let (tiles, panel) = (self.tiles(conv), Microkernel::of(machine.level).panel);
+        let (tiles, lanes) = (self.tiles(conv), machine.level.lanes());
+        let whole = if conv.out_channels > lanes {
+            conv.out_channels.next_multiple_of(PANEL_VECTORS * lanes)
+        } else {
+            lanes
+        };
         let mut best: Option<(f64, Schedule)> = None;
-        for rows in [1, 2, 3, 4, 5, 6, 8, 12, 20].map(|tiles| tiles * TILE_ROWS) {
+        let mut tried = Vec::new();
+        for rows in [6, 12, 14, 18, 24, 28, 36, 42, 56, 72, 112] {
             let least = tiles.div_ceil(rows);
             for blocks in [least, least.next_multiple_of(machine.threads)] {
+                if tried.contains(&blocks) {
+                    continue;
+                }
+                tried.push(blocks);
                 let sharing = machine.threads / machine.threads.gcd(&(blocks * conv.groups));
                 for (panels, parts) in [1, 2, 4, 8]
                     .into_iter()
                     .flat_map(|it| [(it, 1), (it, sharing)])
                 {
-                    let width = (panels * panel).min(conv.out_channels.next_multiple_of(panel));
+                    let width = (panels * PANEL_VECTORS * lanes).min(whole);
                     let column_parts = parts.min(conv.out_channels.div_ceil(width));
                     let schedule = Schedule {
                         blocks: blocks.min(self.groups(conv)),
                         width,
                         column_parts,
                     };
-                    if self.fits(conv, schedule) {
+                    if self.fits(conv, machine, schedule) {
                         let cycles = self.time(conv, machine, schedule);
                         best = best
                             .filter(|best| best.0 <= cycles)
@@ -185,15 +221,31 @@ impl Scheme {
         best
     }
 
-    /// Bytes of a block's transformed input, and of its sums.
-    fn block_bytes(&self, conv: &Convolution, schedule: Schedule) -> [f64; 2] {
-        let values = (self.block_tiles(conv, schedule.blocks) * self.points()) as f64;
-        [self.depth, schedule.width].map(|length| 4.0 * values * length as f64)
+    /// The vectors that hold a tile's input at one point. Few channels share theirs among folds.
+    fn input_vectors(&self, conv: &Convolution, lanes: usize) -> usize {
+        let inner = &self.tilings[2];
+        let dense = conv.in_channels < lanes && inner.window.dilation == 1;
+        let together = conv.in_channels
+            * if dense {
+                inner.tap_step.min(inner.fold_count())
+            } else {
+                1
+            };
+        self.depth.div_ceil(together) * together.div_ceil(lanes)
     }
 
-    fn fits(&self, conv: &Convolution, schedule: Schedule) -> bool {
-        let [input, sums] = self.block_bytes(conv, schedule);
+    /// Bytes of a block's transformed input, and of its sums.
+    fn block_bytes(&self, conv: &Convolution, machine: &Machine, schedule: Schedule) -> [f64; 2] {
+        let (values, lanes) = (
+            (self.block_tiles(conv, schedule.blocks) * self.points()) as f64,
+            machine.level.lanes(),
+        );
+        [self.input_vectors(conv, lanes) * lanes, schedule.width]
+            .map(|length| 4.0 * values * length as f64)
+    }
 
+    fn fits(&self, conv: &Convolution, machine: &Machine, schedule: Schedule) -> bool {
+        let [input, sums] = self.block_bytes(conv, machine, schedule);
         let rows =
             (self.points() / self.tilings[2].points() * (2 + self.depth / conv.in_channels)) as f64;
         let strip = 64.0 * rows * self.tilings[2].extent(1) as f64;
@@ -207,7 +259,7 @@ impl Scheme {
             self.points() as f64,
         );
         let (tiles, rows_of_points) = (rows as f64, points / inner.points() as f64);
-        let [input, sums] = self.block_bytes(conv, schedule);
+        let [input, sums] = self.block_bytes(conv, machine, schedule);
         let vector = 4.0 * lanes as f64;
         let pass = |tiling: &Tiling| {
             if tiling.points() > 1 {
@@ -223,44 +275,72 @@ impl Scheme {
         let folds = (outer.fold_count() * middle.fold_count()) as f64;
         let pixels = folds * rows_of_points * runs * inner.extent(run) as f64;
         let staged = pixels * conv.in_channels as f64 / lanes as f64;
-        let row = (self.depth as f64 / folds / lanes as f64).ceil();
+
         let transform_input = 1.5 * pixels
             + staged * (2.3 + transposing(&conv.input.strides) + pass(outer) + pass(middle))
-            + tiles
-                * points
-                * folds
-                * row
-                * (pass(inner).max(1.0) + cost::spill(machine, input + sums))
+            + input / vector * (pass(inner).max(1.0) + cost::spill(machine, input + sums))
             + runs * folds * 500.0;
 
-        let columns = conv.out_channels.min(schedule.width);
         let column_blocks = conv.out_channels.div_ceil(schedule.width) as f64;
-        let chunks = self.depth.div_ceil(self.chunk) as f64;
-        let arithmetic =
-            points * chunks * (40.0 + cost::product(machine, [rows, columns], self.chunk, 1));
-        let weights = 4.0 * points * (self.depth * schedule.width) as f64;
+        let columns = conv.out_channels.min(schedule.width);
+        let (blocks, threads) = ((schedule.blocks * conv.groups) as f64, machine.threads);
+        let parts = schedule.column_parts as f64;
+        let arithmetic = self.arithmetic(machine, [rows, columns]);
+        let weights = 4.0
+            * (self.points() / self.points_in_set() * self.held * self.depth * schedule.width)
+                as f64;
         let all_weights = weights * column_blocks * conv.groups as f64;
-        let far_input = (cost::spill(machine, input + sums) - 1.2).max(0.0) * 0.4 * input / vector;
-        let multiply = cost::with_weights(machine, arithmetic, weights, all_weights) + far_input;
+        let rounds = (schedule.blocks as f64 * parts / threads as f64).max(1.0);
+        let far_input = 0.3 * input / cost::rate(machine, input + sums + weights);
+        let multiply = cost::with_weights(
+            machine,
+            arithmetic,
+            [weights, all_weights / parts],
+            rounds,
+            input + sums,
+        ) + far_input;
 
+        let finishing = if output::in_place(conv, self).is_some() {
+            0.8
+        } else {
+            1.5
+        };
         let vectors = tiles * columns.div_ceil(lanes) as f64;
         let outputs = (outer.outputs * middle.outputs * inner.outputs) as f64;
         let transform_output = vectors
             * (points * (pass(inner).max(1.0) + 0.6 * cost::spill(machine, 1.5 * sums))
                 + rows_of_points * inner.outputs as f64 * (pass(middle) + pass(outer))
-                + outputs * (1.5 + transposing(&conv.output.strides)))
+                + outputs * (finishing + transposing(&conv.output.strides)))
             + runs * (200.0 + 50.0 * (outer.outputs * middle.outputs) as f64);
 
-        let (blocks, threads) = ((schedule.blocks * conv.groups) as f64, machine.threads);
         let each_column_block = multiply + transform_output;
         let repack = if conv.constant_weights {
             0.0
         } else {
             all_weights / vector * 7.0 / threads as f64
         };
-        let parts = schedule.column_parts as f64;
         let each = transform_input + (column_blocks / parts).ceil() * each_column_block;
         repack + cost::on_threads(each, blocks * parts, threads)
+    }
+
+    /// The cycles of a block's products at all the points.
+    fn arithmetic(&self, machine: &Machine, [rows, columns]: [usize; 2]) -> f64 {
+        let (chunks, vectors) = (
+            self.depth.div_ceil(self.chunk) as f64,
+            columns.div_ceil(machine.level.lanes()),
+        );
+        // The weights at zero and at infinity are single taps.
+        let inner = self.tilings[2].points();
+        let single = (2 - inner % 2) as f64 / inner as f64;
+        let panel = |vectors: usize| {
+            let cycles = |terms| {
+                Cut::new(rows, vectors, machine.level).cycles(self.depth as f64 / chunks, terms)
+            };
+            single * cycles(1) + (1.0 - single) * cycles(self.held)
+        };
+        let panels = (vectors / PANEL_VECTORS) as f64 * panel(PANEL_VECTORS)
+            + (vectors % PANEL_VECTORS) as f64 * panel(1);
+        self.points() as f64 * chunks * panels
     }
 }
 

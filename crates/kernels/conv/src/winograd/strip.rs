@@ -7,6 +7,8 @@ use super::{
     transform::{Loop, Pass, Transforms},
 };
 
+use crate::index::odd_lines;
+
 /// A box of `[outer points, middle points, pixels, channels]`, sized for the first-level cache.
 pub struct Strip {
     /// Groups of tiles that it holds.
@@ -16,6 +18,7 @@ pub struct Strip {
     /// Floats between rows.
     pub row: usize,
     pub transforms: [Transforms; 3],
+    pub lanes: usize,
     points: [usize; 2],
 }
 
@@ -53,8 +56,9 @@ impl Strip {
         Self {
             longest_run,
             channels,
-            row: ((pixels(longest_run) * channels + lanes).div_ceil(line) | 1) * line,
+            row: odd_lines(pixels(longest_run) * channels + lanes),
             transforms: points.map(|points| Transforms::new(machine.level, points)),
+            lanes,
             points: [points[0], points[1]],
         }
     }
@@ -82,7 +86,13 @@ impl Strip {
             from: stride,
             to: stride,
         };
-        let loops = [Loop::ONCE, Loop::ONCE, along(others, strides[1 - dim])];
+        let vectors = Loop::vectors(width, self.lanes, [self.lanes; 2]);
+        let loops = [
+            Loop::ONCE,
+            Loop::ONCE,
+            along(others, strides[1 - dim]),
+            vectors,
+        ];
         if self.points[dim] > 1 {
             // SAFETY: the lines are the box's own.
             unsafe {
@@ -91,7 +101,6 @@ impl Strip {
                     to: strip,
                     line: along(results, strides[dim]),
                     loops,
-                    width,
                 })
             };
         }

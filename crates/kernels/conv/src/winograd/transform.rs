@@ -1,6 +1,6 @@
 //! One-dimensional transforms of lines of vectors. Tiles of any rank are made of these passes.
 
-use tremula_kernel::{Level, for_level, prelude::*, unroll};
+use tremula_kernel::{Finish, Level, for_level, prelude::*, unroll};
 
 use super::points::{MAX_PAIRS, MAX_POINTS, pairs, vanishing};
 
@@ -18,6 +18,15 @@ impl Loop {
         from: 0,
         to: 0,
     };
+
+    /// Over the vectors that hold so many floats.
+    pub fn vectors(floats: usize, lanes: usize, [from, to]: [usize; 2]) -> Self {
+        Self {
+            count: floats.div_ceil(lanes),
+            from,
+            to,
+        }
+    }
 }
 
 /// Many lines to transform. The destination may be the source.
@@ -26,10 +35,19 @@ pub struct Pass {
     pub to: *mut f32,
     /// The line itself; its count is the number of values that it gives.
     pub line: Loop,
-    /// Where the lines are, outermost first.
-    pub loops: [Loop; 3],
-    /// Adjacent floats that are transformed alike. Whole vectors are read and written.
-    pub width: usize,
+    /// Where the lines are, outermost first. Each value of a line is a whole vector.
+    pub loops: [Loop; 4],
+}
+
+/// The last pass of a run, which finishes pixels of adjacent float channels in the output itself.
+pub struct Delivery {
+    /// Its innermost loop is over a pixel's channels.
+    pub pass: Pass,
+    /// How many of a line's values exist in the output.
+    pub real: usize,
+    pub channels: usize,
+    /// It has no row bias, and its residual has the output's strides.
+    pub finish: Finish,
 }
 
 /// Runs a pass. It needs the processor to have the level, and the lines to be accessible.
@@ -42,6 +60,8 @@ pub struct Transforms {
     pub input: PassFn,
     /// From points to outputs.
     pub output: PassFn,
+    /// The same, into the output.
+    pub deliver: unsafe fn(&Delivery),
 }
 
 impl Transforms {
@@ -49,7 +69,7 @@ impl Transforms {
         macro_rules! by_points {
             ($($n:literal)*) => {
                 match points {
-                    $($n => for_level!(level, S => Self { input: input::<S, $n>, output: output::<S, $n> }),)*
+                    $($n => for_level!(level, S => Self { input: input::<S, $n>, output: output::<S, $n>, deliver: deliver::<S, $n> }),)*
                     _ => unreachable!("no transform has {points} points"),
                 }
             };
@@ -58,13 +78,13 @@ impl Transforms {
     }
 }
 
+/// Calls `line` with the ends of each line, and its place in the innermost loop.
 #[inline(always)]
-unsafe fn each_line<S: Isa>(pass: &Pass, line: impl Fn(S, *const f32, *mut f32)) {
+unsafe fn each_line<S: Isa>(pass: &Pass, line: impl Fn(S, *const f32, *mut f32, usize)) {
     let Pass {
         from,
         to,
-        loops: [outer, middle, inner],
-        width,
+        loops: [outer, middle, inner, vectors],
         ..
     } = *pass;
     // SAFETY: the caller vouches for the processor and for the lines.
@@ -75,12 +95,15 @@ unsafe fn each_line<S: Isa>(pass: &Pass, line: impl Fn(S, *const f32, *mut f32))
                 for first in 0..outer.count {
                     for second in 0..middle.count {
                         let mut from = from.add(first * outer.from + second * middle.from);
-                        let mut to = to.add(first * outer.to + second * middle.to);
+                        let mut to = to.wrapping_add(first * outer.to + second * middle.to);
                         for _ in 0..inner.count {
-                            let mut lane = 0;
-                            while lane < width {
-                                line(simd, from.add(lane), to.add(lane));
-                                lane += S::LANES;
+                            for at in 0..vectors.count {
+                                line(
+                                    simd,
+                                    from.add(at * vectors.from),
+                                    to.add(at * vectors.to),
+                                    at,
+                                );
                             }
                             (from, to) = (from.wrapping_add(inner.from), to.wrapping_add(inner.to));
                         }
@@ -118,7 +141,7 @@ unsafe fn input<S: Isa, const N: usize>(pass: &Pass) {
         each_line::<S>(
             pass,
             #[inline(always)]
-            move |simd, from, to| {
+            move |simd, from, to, _| {
                 let polynomials = const {
                     let mut polynomials = [[0.0; MAX_PAIRS + 1]; MAX_PAIRS + 1];
                     let mut skip = 0;
@@ -147,57 +170,124 @@ unsafe fn input<S: Isa, const N: usize>(pass: &Pass) {
     }
 }
 
-/// Output `i` is the sum of each point's value times the point to the power `i`.
 unsafe fn output<S: Isa, const N: usize>(pass: &Pass) {
-    let Loop {
-        count: outputs,
-        from: from_step,
-        to: to_step,
-    } = pass.line;
-    // SAFETY: the caller vouches for `N` values and `outputs` results in each line.
+    let line = pass.line;
+    // SAFETY: the caller vouches for `N` values and `line.count` results in each line.
     unsafe {
         each_line::<S>(
             pass,
             #[inline(always)]
-            move |simd, from, to| {
-                let powers = const {
-                    let mut powers = [[1.0; MAX_PAIRS]; MAX_POINTS];
-                    let mut at = MAX_PAIRS;
-                    while at < MAX_POINTS * MAX_PAIRS {
-                        let (power, pair) = (at / MAX_PAIRS, at % MAX_PAIRS);
-                        if pair < pairs(N).len() {
-                            powers[power][pair] = powers[power - 1][pair] * pairs(N)[pair];
-                        }
-                        at += 1;
-                    }
-                    powers
-                };
-                let count = const { pairs(N).len() };
-                let infinity = simd.load(from.add(2 * count * from_step));
-                if N == 1 {
-                    return simd.store(to, infinity);
-                }
-                let mut halves = [[infinity; MAX_PAIRS]; 2];
-                unroll!(pair < pairs(N).len() => {
-                    let plus = simd.load(from.add(2 * pair * from_step));
-                    let minus = simd.load(from.add((2 * pair + 1) * from_step));
-                    (halves[0][pair], halves[1][pair]) = (plus + minus, plus - minus);
-                });
-                unroll!(power < N - 1 => {
-                    let half = &halves[power % 2];
-                    let mut sum = half[0] * powers[power][0] as f32;
-                    for pair in 1..count {
-                        sum = half[pair].mul_add(powers[power][pair] as f32, sum);
-                    }
-                    if power == 0 && N.is_multiple_of(2) {
-                        sum += simd.load(from.add((N - 1) * from_step));
-                    }
-                    if power > 0 && power + 1 == outputs {
-                        return simd.store(to.add(power * to_step), sum + infinity);
-                    }
-                    simd.store(to.add(power * to_step), sum);
-                });
+            move |simd, from, to, _| {
+                outputs::<S, N>(
+                    simd,
+                    from,
+                    (line, line.count),
+                    #[inline(always)]
+                    |at, value| simd.store(to.add(at * line.to), value),
+                );
             },
         );
+    }
+}
+
+unsafe fn deliver<S: Isa, const N: usize>(delivery: &Delivery) {
+    let Delivery {
+        ref pass,
+        real,
+        channels,
+        finish,
+    } = *delivery;
+    let (line, corner) = (pass.line, pass.to);
+    let [low, high] = finish.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+    // SAFETY: the caller vouches for `N` values and `real` results in each line, whose lanes are
+    // cut to the channels, and for the same places in the operands of `finish`.
+    unsafe {
+        each_line::<S>(
+            pass,
+            #[inline(always)]
+            move |simd, from, to, vector| {
+                let lanes = S::LANES.min(channels - vector * S::LANES);
+                let bias = match finish.column_bias {
+                    Some(bias) => simd.load_first(bias.add(vector * S::LANES), lanes),
+                    None => simd.splat(-0.0),
+                };
+                let bounds = [simd.splat(low), simd.splat(high)];
+                outputs::<S, N>(
+                    simd,
+                    from,
+                    (line, real),
+                    #[inline(always)]
+                    |at, value| {
+                        let (to, mut value) = (to.add(at * line.to), value + bias);
+                        if let Some((residual, _)) = finish.residual {
+                            value +=
+                                simd.load_first(residual.offset(to.offset_from(corner)), lanes);
+                        }
+                        match lanes == S::LANES {
+                            true => simd.store(to, clamp::<S>(value, bounds)),
+                            false => simd.store_first(to, lanes, clamp::<S>(value, bounds)),
+                        }
+                    },
+                );
+            },
+        );
+    }
+}
+
+/// Written as comparisons so that a NaN passes on every instruction set.
+#[inline(always)]
+fn clamp<S: Isa>(value: Vector<S>, [low, high]: [Vector<S>; 2]) -> Vector<S> {
+    let raised = low.simd_gt(value).select(low, value);
+    high.simd_lt(raised).select(high, raised)
+}
+
+/// Gives the first `wanted` outputs of a line, at least one. Output `i` is the sum of each point's
+/// value times the point to the power `i`.
+#[inline(always)]
+unsafe fn outputs<S: Isa, const N: usize>(
+    simd: S,
+    from: *const f32,
+    (line, wanted): (Loop, usize),
+    give: impl Fn(usize, Vector<S>),
+) {
+    let powers = const {
+        let mut powers = [[1.0; MAX_PAIRS]; MAX_POINTS];
+        let mut at = MAX_PAIRS;
+        while at < MAX_POINTS * MAX_PAIRS {
+            let (power, pair) = (at / MAX_PAIRS, at % MAX_PAIRS);
+            if pair < pairs(N).len() {
+                powers[power][pair] = powers[power - 1][pair] * pairs(N)[pair];
+            }
+            at += 1;
+        }
+        powers
+    };
+    let count = const { pairs(N).len() };
+    // SAFETY: the caller vouches for `N` values.
+    unsafe {
+        let infinity = simd.load(from.add(2 * count * line.from));
+        if N == 1 {
+            return give(0, infinity);
+        }
+        let mut halves = [[infinity; MAX_PAIRS]; 2];
+        unroll!(pair < pairs(N).len() => {
+            let plus = simd.load(from.add(2 * pair * line.from));
+            let minus = simd.load(from.add((2 * pair + 1) * line.from));
+            (halves[0][pair], halves[1][pair]) = (plus + minus, plus - minus);
+        });
+        unroll!(power < N - 1 => {
+            let half = &halves[power % 2];
+            let mut sum = half[0] * powers[power][0] as f32;
+            for pair in 1..count {
+                sum = half[pair].mul_add(powers[power][pair] as f32, sum);
+            }
+            if power == 0 && N.is_multiple_of(2) {
+                sum += simd.load(from.add((N - 1) * line.from));
+            }
+            if power + 1 == wanted {
+                return give(power, if wanted == line.count { sum + infinity } else { sum });
+            }
+            give(power, sum);
+        });
     }
 }

@@ -2,22 +2,24 @@
 
 use tremula_kernel::{Buffers, Kernel, Level, Microkernel, Product, Rows};
 
-use super::{points::weight_row, scheme::Scheme, tiling::Tiling};
+use super::{points::Evaluation, products::PANEL_VECTORS, scheme::Scheme, tiling::Tiling};
 use crate::{
     index::{PerAxis, for_each_index},
     problem::{Convolution, WEIGHTS},
     stage::{Axis, Clip, Stager},
 };
 
-/// `[group, column block, point, chunk, panel, step of the sum, column]`, with every chunk and
-/// column block padded to the same size.
+/// `[group, column block, set, chunk, panel, held value, step of the sum, column]`, with every
+/// chunk and column block padded to the same size. A set is one point or, where taps are held, all
+/// the points along the innermost dimension.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightLayout {
     groups: usize,
     pub column_blocks: usize,
-    points: usize,
+    pub sets: usize,
     chunks: usize,
     pub chunk: usize,
+    pub held: usize,
     width: usize,
     pub panel: usize,
     /// Whether they are kept in the packed buffer, or made anew in the workspace.
@@ -29,11 +31,12 @@ impl WeightLayout {
         Self {
             groups: conv.groups,
             column_blocks: conv.out_channels.div_ceil(width),
-            points: scheme.points(),
+            sets: scheme.points() / scheme.points_in_set(),
             chunks: scheme.depth.div_ceil(scheme.chunk),
             chunk: scheme.chunk,
+            held: scheme.held,
             width,
-            panel: Microkernel::of(level).panel,
+            panel: width.min(PANEL_VECTORS * level.lanes()),
             packed: conv.constant_weights,
         }
     }
@@ -48,9 +51,9 @@ impl WeightLayout {
     }
 
     /// Where a chunk starts, in floats.
-    pub fn offset(&self, group: usize, column_block: usize, point: usize, chunk: usize) -> usize {
-        let point = (group * self.column_blocks + column_block) * self.points + point;
-        (point * self.chunks + chunk) * self.chunk * self.width
+    pub fn offset(&self, group: usize, column_block: usize, set: usize, chunk: usize) -> usize {
+        let set = (group * self.column_blocks + column_block) * self.sets + set;
+        (set * self.chunks + chunk) * self.held * self.chunk * self.width
     }
 
     pub fn bytes(&self) -> usize {
@@ -66,7 +69,7 @@ pub struct PackWeights {
     layout: WeightLayout,
     stager: Stager,
     microkernel: &'static Microkernel,
-    /// For each dimension, its points by its taps.
+    /// For each dimension, the values that are stored by its taps.
     matrices: [Vec<f32>; 3],
     folds: [Vec<usize>; 3],
     /// Input channels that are transformed together.
@@ -76,7 +79,7 @@ pub struct PackWeights {
 impl PackWeights {
     pub fn new(conv: &Convolution, scheme: &Scheme, layout: WeightLayout, level: Level) -> Self {
         let tilings = scheme.tilings;
-        let channels = (8192 / layout.panel / layout.points).clamp(4, 16);
+        let channels = (8192 / layout.panel / (layout.sets * layout.held)).clamp(4, 16);
         let row = channels * layout.panel;
         let mut axes = PerAxis::new();
         let leading = [
@@ -106,16 +109,18 @@ impl PackWeights {
                 to,
             });
         }
-        let matrix = |it: Tiling| {
-            let row = move |point| {
-                weight_row(it.points(), it.taps, point)
-                    .into_iter()
-                    .take(it.taps)
+        let matrix = |dim: usize| {
+            let (points, taps) = (tilings[dim].points(), tilings[dim].taps);
+            let stored: Vec<_> = match dim == 2 && layout.held > 1 {
+                true => (0..taps).map(Evaluation::of_tap).collect(),
+                false => (0..points)
+                    .map(|point| Evaluation::new(points, taps, point))
+                    .collect(),
             };
-            (0..it.points())
-                .flat_map(row)
-                .map(|value| value as f32)
-                .collect()
+            let rows = stored
+                .into_iter()
+                .flat_map(|it| it.row().into_iter().take(taps));
+            rows.map(|value| value as f32).collect()
         };
         Self {
             conv: conv.clone(),
@@ -123,7 +128,7 @@ impl PackWeights {
             layout,
             stager: Stager::new(axes, &[0, 3, 4, 5, 2, 1], level),
             microkernel: Microkernel::of(level),
-            matrices: tilings.map(matrix),
+            matrices: [0, 1, 2].map(matrix),
             folds: tilings.map(|it| it.folds().collect()),
             channels,
         }
@@ -135,12 +140,12 @@ impl PackWeights {
 
     /// Floats in each of the two buffers that passes alternate between.
     fn buffer_len(&self) -> usize {
-        self.layout.points * self.channels * self.layout.panel
+        self.layout.sets * self.layout.held * self.channels * self.layout.panel
     }
 
     /// Transforms a staged box of taps, whose rows have `length` floats, into `to`.
     unsafe fn transform(&self, [mut from, mut spare]: [*mut f32; 2], length: usize, to: *mut f32) {
-        let (row, panel) = (self.channels * self.layout.panel, self.layout.panel);
+        let (layout, row) = (&self.layout, self.channels * self.layout.panel);
         let mut sizes = self.tilings.map(|it| it.taps);
         for (dim, tiling) in self
             .tilings
@@ -152,24 +157,29 @@ impl PackWeights {
                 sizes[..dim].iter().product(),
                 sizes[dim + 1..].iter().product::<usize>(),
             );
-            let (c, c_stride, columns) = match dim {
-                2 => (to, self.layout.offset(0, 0, 1, 0), length),
-                _ => (spare, after * row, after * row),
+            let (stored, set) = (
+                self.matrices[dim].len() / tiling.taps,
+                layout.offset(0, 0, 1, 0),
+            );
+            let (c, [c_outer, c_stride], columns) = match (dim, layout.held) {
+                (2, 1) => (to, [stored * set, set], length),
+                (2, _) => (to, [set, layout.chunk * layout.panel], length),
+                _ => (spare, [stored * after * row, after * row], after * row),
             };
             for outer in 0..before {
                 // SAFETY: the buffers hold a row for each point, and `to` has `length` floats in
                 // each point's chunk.
                 unsafe {
                     self.microkernel.run(&Product {
-                        rows: tiling.points(),
+                        rows: stored,
                         columns,
                         depth: tiling.taps,
                         a: self.matrices[dim].as_ptr(),
                         a_rows: Rows::Strided(tiling.taps as isize),
                         b: from.add(outer * tiling.taps * after * row),
                         b_step: (after * row) as isize,
-                        b_panel: panel as isize,
-                        c: c.add(outer * tiling.points() * c_stride),
+                        b_panel: self.microkernel.panel as isize,
+                        c: c.add(outer * c_outer),
                         c_stride: c_stride as isize,
                         ..Product::EMPTY
                     });
@@ -214,7 +224,9 @@ impl Kernel for PackWeights {
                     taps[2],
                 ];
                 let start = layout.offset(group, column / layout.width, 0, chunk);
-                let offset = start + column % layout.width * layout.chunk + within * layout.panel;
+                let offset = start
+                    + column % layout.width * layout.held * layout.chunk
+                    + within * layout.panel;
                 // SAFETY: the scratch holds both buffers, and these steps of this panel are this
                 // task's alone.
                 unsafe {

@@ -35,10 +35,10 @@ fn places(shape: &[usize], strides: &[isize]) -> Vec<isize> {
         })
 }
 
-fn random_strides(rng: &mut Rng, shape: &[usize]) -> Vec<isize> {
+fn random_strides(rng: &mut Rng, shape: &[usize], channels_last: bool) -> Vec<isize> {
     let mut order: Vec<_> = (0..shape.len()).collect();
-    let wild = rng.u8(..4) == 0;
-    match (wild, rng.bool()) {
+    let wild = !channels_last && rng.u8(..3) == 0;
+    match (wild, channels_last || rng.bool()) {
         (true, _) => rng.shuffle(&mut order),
         (_, true) => order[1..].rotate_left(2),
         _ => {}
@@ -93,11 +93,12 @@ impl Case {
         let rank = [0, 1, 1, 2, 2, 2, 3, 4][rng.usize(..8)];
         let (longest, widest) = [(1, 1), (70, 12), (19, 6), (7, 4), (4, 3)][rank];
         let seldom = |rng: &mut Rng| if rng.u8(..4) == 0 { rng.usize(2..5) } else { 1 };
+        let unpadded = rng.u8(..6) == 0;
         let window = |_| {
             let (input, kernel) = (rng.usize(1..=longest), rng.usize(1..=widest));
             let [stride, dilation, input_dilation] = [(); 3].map(|()| seldom(rng));
             let output = (input * input_dilation / stride + rng.usize(..3)).clamp(1, longest);
-            Window {
+            let window = Window {
                 input,
                 kernel,
                 output,
@@ -105,17 +106,38 @@ impl Case {
                 dilation,
                 input_dilation,
                 padding: rng.isize(-1..4),
+            };
+            match input
+                .checked_sub((kernel - 1) * dilation + 1)
+                .filter(|_| unpadded)
+            {
+                Some(spare) => Window {
+                    output: spare / stride + 1,
+                    input_dilation: 1,
+                    padding: 0,
+                    ..window
+                },
+                None => window,
             }
         };
         let windows = (0..rank).map(window).collect();
-        let sizes = match rng.u8(..8) {
+        let sizes = match rng.u8(..9) {
             0 => [
                 rng.usize(..3),
                 rng.usize(..3),
                 rng.usize(..3),
                 rng.usize(..3),
             ],
-            1..4 => [seldom(rng), rng.usize(1..20), seldom(rng), seldom(rng)],
+            1..3 => [seldom(rng), rng.usize(1..20), seldom(rng), seldom(rng)],
+            3..5 => {
+                let members = 1 << rng.usize(..8).saturating_sub(3);
+                [
+                    seldom(rng).min(2),
+                    rng.usize(16..70) / members,
+                    members,
+                    members,
+                ]
+            }
             _ => [
                 seldom(rng).min(2),
                 seldom(rng).min(2),
@@ -125,8 +147,18 @@ impl Case {
         };
         let mut case = Self::dense(sizes, windows);
         use ElementType::*;
-        let [input, weights, output] = case.shapes().map(|shape| random_strides(rng, &shape));
-        let ty = [Float, Float, Float, Half, BFloat16, Quarter, E4m3fn][rng.usize(..7)];
+        // A third of the cases are laid out as inside a network.
+        let inside = rng.u8(..3) == 0;
+        let [input, weights, output] = case
+            .shapes()
+            .map(|shape| random_strides(rng, &shape, inside));
+        let weights = if inside {
+            case.conv.weights.strides.clone()
+        } else {
+            weights
+        };
+        let ty = [Float, Float, Float, Half, BFloat16, Quarter, E4m3fn]
+            [rng.usize(..if inside { 1 } else { 7 })];
         let conv = &mut case.conv;
         (conv.input, conv.weights) = (
             Operand { ty, strides: input },
@@ -136,7 +168,7 @@ impl Case {
             },
         );
         conv.output = Operand {
-            ty: [Float, Float, Half, BFloat16][rng.usize(..4)],
+            ty: [Float, Float, Half, BFloat16][rng.usize(..if inside { 1 } else { 4 })],
             strides: output,
         };
         conv.constant_weights = rng.bool();

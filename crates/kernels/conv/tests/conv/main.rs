@@ -37,6 +37,8 @@ fn every_method_is_exact_on_small_integers() {
         for mut machine in machines(rng.usize(1..5)) {
             // Tiny caches make these small cases take many blocks and chunks.
             (machine.l1, machine.l2) = (machine.l1 >> (round % 7), machine.l2 >> (round % 7));
+            // Far weights make Winograd hold them half transformed.
+            machine.constant_bytes = (round % 2) << 30;
             let (got, plan) = case.run(&machine);
             let right = |(&got, &exact): (&f32, &f64)| f64::from(got) == case.rounded(exact);
             assert!(
@@ -61,7 +63,8 @@ fn large_tiles_keep_the_error_bound_and_their_bits_on_any_threads() {
             .or(Some(Method::Winograd));
         case.fill(|| rng.f32() - 0.4);
         let exact = case.exact();
-        for machine in machines(1) {
+        for mut machine in machines(1) {
+            machine.constant_bytes = (round % 2) << 30;
             let (got, plan) = case.run(&machine);
             assert!(
                 case::error(&got, &exact) <= 1e-5,

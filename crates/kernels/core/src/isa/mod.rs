@@ -155,6 +155,14 @@ pub trait Isa: Simd {
         }
     }
 
+    /// Gives each lane the one that `sources` names, which is within its own
+    /// [`Level::shuffle_span`].
+    #[inline(always)]
+    fn shuffle(self, value: Vector<Self>, sources: Self::u32s) -> Vector<Self> {
+        let bytes = (sources & 3) * 0x0404_0404 + 0x0302_0100;
+        Self::f32s::from_bits(value.to_bits().swizzle_dyn_within_blocks(bytes.to_bytes()))
+    }
+
     /// The sum of the lanes of each of four vectors.
     #[inline(always)]
     fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {

@@ -68,6 +68,12 @@ impl Isa for Avx2 {
         }
     }
 
+    #[inline(always)]
+    fn shuffle(self, value: Vector<Self>, sources: Self::u32s) -> Vector<Self> {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe { _mm256_permutevar_ps(value.into(), sources.into()) }.simd_into(self)
+    }
+
     /// Shares each shuffle among the vectors.
     #[inline(always)]
     fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {
@@ -127,6 +133,12 @@ impl Isa for Avx2 {
 
 impl Isa for Avx512 {
     const LEVEL: Level = Level::Avx512;
+
+    #[inline(always)]
+    fn shuffle(self, value: Vector<Self>, sources: Self::u32s) -> Vector<Self> {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe { _mm512_permutexvar_ps(sources.into(), value.into()) }.simd_into(self)
+    }
 
     intrinsics! {
         fn assume() -> Self { Self::assume_supported() }

@@ -117,6 +117,11 @@ impl Finisher {
         (output.ty == sums.ty() && output.strides[axes[1]] == 1).then(|| output.strides[axes[0]])
     }
 
+    /// Whether [`Block::complete`] has anything to do to finished sums that lie in the output.
+    pub fn has_formula(&self) -> bool {
+        matches!(self.rest, Rest::Formula(..))
+    }
+
     /// The scratch that [`Block::complete`] needs, a multiple of 64.
     pub fn scratch_bytes(&self) -> usize {
         match &self.rest {

@@ -1,0 +1,375 @@
+//! Computes one block: stages its boxes, chunk by chunk, and hands them to a register kernel.
+
+use std::iter;
+
+use smallvec::smallvec;
+use tremula_kernel::{Buffers, Finish, Product, Rows, Segment};
+
+use super::{Blocked, Delivery, Region, layout::Style};
+use crate::{
+    index::{Dims, PerAxis, for_each_index, place, tabulate, unravel},
+    problem::{BATCH, CHANNEL, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
+    sliding::Slide,
+    stage::{Clip, Span},
+};
+
+impl Blocked {
+    /// Computes any box of the output. The weights must not be packed ahead.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    pub unsafe fn run_box(
+        &self,
+        start: &[usize],
+        count: &[usize],
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) {
+        let block = &self.layout.block;
+        let blocks: Dims = count
+            .iter()
+            .zip(block)
+            .map(|(count, &each)| count.div_ceil(each))
+            .collect();
+        for_each_index(&blocks, |index| {
+            let mut region = Region::nth(index, block, count);
+            region
+                .start
+                .iter_mut()
+                .zip(start)
+                .for_each(|(at, start)| *at += start);
+            // SAFETY: the region lies within the box.
+            unsafe { self.run_block(&region, buffers, scratch, &mut Clip::new()) };
+        });
+    }
+
+    pub(super) unsafe fn run_block(
+        &self,
+        block: &Region,
+        buffers: &Buffers,
+        scratch: *mut u8,
+        zeroed: &mut Clip,
+    ) {
+        let (layout, sum_shape) = (&self.layout, self.conv.sum_shape());
+        // SAFETY: the caller vouches for the buffers, and the scratch was carved for these boxes.
+        unsafe {
+            let sums = scratch.add(self.scratch.sums).cast::<f32>();
+            if self.chunks.contains(&0) {
+                sums.write_bytes(0, layout.sums_len);
+            }
+            let mut weights = scratch.add(self.scratch.weights).cast::<f32>();
+            if self.packed {
+                let [group, channel] =
+                    [GROUP, CHANNEL].map(|axis| block.start[axis] / layout.block[axis]);
+                let boxes = (group * self.blocks[CHANNEL] + channel)
+                    * self.chunks.iter().product::<usize>();
+                weights = buffers.packed.cast::<f32>().add(boxes * layout.weights_len);
+            }
+            let mut accumulate = false;
+            for_each_index(&self.chunks, |index| {
+                let chunk = Region::nth(index, &layout.chunk, &sum_shape);
+                let input = self.stage_input(block, &chunk, buffers, scratch, zeroed);
+                if !self.packed {
+                    self.stage_weights(block, &chunk, buffers, weights);
+                }
+                match layout.style {
+                    Style::Direct | Style::LongKernel => {
+                        let is_last =
+                            iter::zip(index, &self.chunks).all(|(at, chunks)| at + 1 == *chunks);
+                        self.multiply(
+                            block,
+                            &chunk,
+                            [input, weights],
+                            [accumulate, is_last],
+                            buffers,
+                            scratch,
+                        )
+                    }
+                    Style::Planar | Style::Depthwise => {
+                        self.slide(block, &chunk, weights, accumulate, buffers, scratch)
+                    }
+                }
+                weights = weights.add(usize::from(self.packed) * layout.weights_len);
+                accumulate = true;
+            });
+            if let Delivery::Staged(deliverer) = &self.delivery {
+                let finisher = scratch.add(self.scratch.finisher);
+                deliverer.run(
+                    sums,
+                    &block.start,
+                    &block.count,
+                    &buffers.operands[OUTPUT..],
+                    finisher,
+                );
+            }
+        }
+    }
+
+    /// Returns the first float of the box.
+    unsafe fn stage_input(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        buffers: &Buffers,
+        scratch: *mut u8,
+        zeroed: &mut Clip,
+    ) -> *const f32 {
+        let span = |region: &Region, axis: usize| (region.start[axis] as isize, region.count[axis]);
+        let mut spans: PerAxis<Span> =
+            smallvec![span(block, BATCH), span(block, GROUP), span(chunk, 0)];
+        for (dim, (window, lattice)) in self
+            .conv
+            .windows
+            .iter()
+            .zip(&self.layout.lattices)
+            .enumerate()
+        {
+            let first =
+                block.start[FIELD + dim] * window.stride + chunk.start[1 + dim] * window.dilation;
+            let extent = lattice.extent(block.count[FIELD + dim], chunk.count[1 + dim]);
+            spans.push((first as isize - window.padding, extent));
+        }
+        if self.layout.borrowed {
+            let offsets = iter::zip(&spans, &self.conv.input.strides)
+                .map(|((first, _), stride)| first * stride);
+            return buffers.operands[INPUT]
+                .cast::<f32>()
+                .wrapping_offset(offsets.sum());
+        }
+        for phase in 0..self.layout.phases() {
+            // SAFETY: the caller vouches for the buffers, and the scratch holds each phase's box.
+            unsafe {
+                let to = scratch
+                    .add(self.scratch.input)
+                    .cast::<f32>()
+                    .add(phase * self.layout.phase_stride);
+                self.input
+                    .run(self.conv.source(INPUT, buffers), &spans, to, zeroed);
+            }
+            if let (Some(window), 2..) = (self.conv.windows.last(), self.layout.phases()) {
+                spans[FIELD + self.conv.windows.len() - 1].0 += window.dilation as isize;
+                zeroed.clear();
+            }
+        }
+        scratch.wrapping_add(self.scratch.input).cast()
+    }
+
+    pub(super) unsafe fn stage_weights(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        buffers: &Buffers,
+        to: *mut f32,
+    ) {
+        let starts = block.start[GROUP..FIELD].iter().chain(&chunk.start);
+        let counts = block.count[GROUP..FIELD].iter().chain(&chunk.count);
+        let mut spans: PerAxis<Span> = starts
+            .zip(counts)
+            .map(|(&start, &count)| (start as isize, count))
+            .collect();
+        let (width, (first, channels)) = (self.layout.panel, spans[1]);
+        for (panel, channel) in (0..channels).step_by(width).enumerate() {
+            spans[1] = (first + channel as isize, width.min(channels - channel));
+            // SAFETY: the caller vouches for the buffers, and `to` holds each panel.
+            unsafe {
+                let to = to.add(panel * self.layout.panel_stride);
+                self.weights.run(
+                    self.conv.source(WEIGHTS, buffers),
+                    &spans,
+                    to,
+                    &mut Clip::new(),
+                );
+            }
+        }
+    }
+
+    /// Lists where each combination of the sum's `axes` lies in the two staged boxes. Of the
+    /// chained axis, it lists the first tap of each chain.
+    unsafe fn segments<'a>(
+        &self,
+        axes: &[usize],
+        chunk: &Region,
+        scratch: *mut u8,
+    ) -> &'a [Segment] {
+        let (layout, chain) = (&self.layout, self.layout.chain(&chunk.count));
+        let along = |&axis: &usize| {
+            let (taps, step) = if axis == chain.axis {
+                (chain.taps, chain.step)
+            } else {
+                (1, 1)
+            };
+            let offset = move |at: usize| {
+                let (a, b) = layout.sum_offsets(
+                    axis,
+                    if taps == 1 {
+                        at
+                    } else {
+                        at / step * step * taps + at % step
+                    },
+                );
+                Segment { a, b }
+            };
+            (chunk.count[axis] / taps, offset)
+        };
+        // SAFETY: the table has room for one segment for each element of a chunk.
+        unsafe {
+            tabulate(
+                axes.iter().map(along),
+                scratch.add(self.scratch.segments).cast(),
+            )
+        }
+    }
+
+    /// Adds a chunk to the sums of a block, on the microkernel.
+    unsafe fn multiply(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        [input, weights]: [*const f32; 2],
+        [accumulate, is_last]: [bool; 2],
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) {
+        let layout = &self.layout;
+        let (outer, depth, a_step) = layout.depth(&chunk.count);
+        // SAFETY: the scratch was carved for the tables and the boxes, and the rows and segments
+        // stay within the box that was staged for this block and chunk.
+        unsafe {
+            let pixels: Dims = iter::once(BATCH).chain(FIELD..block.count.len()).collect();
+            let along = |axis: usize| {
+                (block.count[axis], move |at: usize| {
+                    (at * layout.reach[axis]) as isize
+                })
+            };
+            let rows = tabulate(
+                pixels.iter().copied().map(along),
+                scratch.add(self.scratch.rows).cast(),
+            );
+            let segments = self.segments(outer, chunk, scratch);
+            for group in 0..block.count[GROUP] {
+                let mut product = Product {
+                    rows: rows.len(),
+                    columns: block.count[CHANNEL],
+                    depth,
+                    segments,
+                    a: input.add(group * layout.input[GROUP]),
+                    a_rows: Rows::Listed(rows),
+                    a_step: a_step as isize,
+                    b: weights.add(group * layout.weights[0]),
+                    b_step: layout.panel as isize,
+                    b_panel: layout.panel_stride as isize,
+                    c: scratch
+                        .add(self.scratch.sums)
+                        .cast::<f32>()
+                        .add(group * rows.len() * layout.sums_row),
+                    c_stride: layout.sums_row as isize,
+                    accumulate,
+                    fetch_ahead: self.packed,
+                    ..Product::EMPTY
+                };
+                let Delivery::InPlace(finisher) = &self.delivery else {
+                    self.microkernel.run(&product);
+                    continue;
+                };
+                product.rows = layout.even_rows(&self.conv, &block.count);
+                for (run, rows) in rows.chunks(product.rows).enumerate() {
+                    let mut corner = unravel(run * product.rows, &block.count, &pixels);
+                    corner[GROUP] = group;
+                    iter::zip(&mut corner, &block.start).for_each(|(at, start)| *at += start);
+                    let matrix = finisher.at(&buffers.operands[OUTPUT..], &corner);
+                    let output = matrix.output();
+                    (product.a_rows, product.c, product.c_stride) =
+                        (Rows::Listed(rows), output.at.cast(), output.strides[0]);
+                    product.finish = if is_last {
+                        matrix.finish()
+                    } else {
+                        Finish::default()
+                    };
+                    self.microkernel.run(&product);
+                    if is_last {
+                        matrix.complete(
+                            product.c,
+                            product.rows,
+                            product.columns,
+                            scratch.add(self.scratch.finisher),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds a chunk to the sums of a block, on the sliding kernel.
+    unsafe fn slide(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        weights: *const f32,
+        accumulate: bool,
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) {
+        let (layout, lanes) = (&self.layout, self.microkernel.lanes);
+        let (sums, [row_axis, vector_axis]) = (layout.sums(&block.count), layout.tile_axes());
+        let chain = layout.chain(&chunk.count);
+        let mut planes = block.count.clone();
+        let vectors = planes[vector_axis].div_ceil(lanes);
+        // With no other axis to give the tile its rows, consecutive vectors do.
+        let (rows, columns, input_row, sums_row) = match row_axis == vector_axis {
+            true => (vectors, lanes, lanes, lanes),
+            false => (
+                planes[row_axis],
+                vectors * lanes,
+                layout.reach[row_axis],
+                sums[row_axis],
+            ),
+        };
+        (planes[row_axis], planes[vector_axis]) = (1, 1);
+        // SAFETY: as in `multiply`.
+        unsafe {
+            let (input, out) = (
+                scratch.add(self.scratch.input).cast::<f32>(),
+                scratch.add(self.scratch.sums).cast::<f32>(),
+            );
+            let mut slide = Slide {
+                rows,
+                columns,
+                input,
+                input_row,
+                weights,
+                chain: chain.taps,
+                link: chain.step * layout.weights[2 + chain.axis],
+                members: [1, 0],
+                segments: self.segments(&layout.sum_order, chunk, scratch),
+                sums: out,
+                sums_row: sums_row as isize,
+                accumulate,
+                finish: Finish::default(),
+            };
+            for_each_index(&planes, |index| {
+                slide.input = input.add(place(index, &layout.reach));
+                slide.weights = weights.add(place(&index[GROUP..FIELD], &layout.weights));
+                let Delivery::InPlace(finisher) = &self.delivery else {
+                    slide.sums = out.add(place(index, &sums));
+                    return (self.slide)(&slide);
+                };
+                let corner: Dims = index
+                    .iter()
+                    .zip(&block.start)
+                    .map(|(at, start)| at + start)
+                    .collect();
+                let plane = finisher.at(&buffers.operands[OUTPUT..], &corner);
+                let output = plane.output();
+                (slide.sums, slide.sums_row) = (output.at.cast(), output.strides[0]);
+                (slide.columns, slide.finish) = (block.count[vector_axis], plane.finish());
+                (self.slide)(&slide);
+                plane.complete(
+                    slide.sums,
+                    rows,
+                    slide.columns,
+                    scratch.add(self.scratch.finisher),
+                );
+            });
+        }
+    }
+}
