@@ -69,16 +69,11 @@ pub fn plan(
             output.count(),
             2 * weights.shape[2..].iter().product::<usize>(),
         );
-        (
-            Plan {
-                rereads_packed: true,
-                ..plan
-            },
-            problem.constant_weights.then_some(1),
-        )
+        (plan, problem.constant_weights.then_some(1))
     };
     let packed = packed.filter(|_| plan.routine.packed_bytes > 0);
     Plan {
+        rereads_packed: plan.routine.rereads_packed,
         packed_from: packed.into_iter().flat_map(sources).collect(),
         ..plan
     }

@@ -2,14 +2,30 @@
 //!
 //! `time_conv "64 64 56x56 k3 last" "128 128 56x56 k3 g32 planar"`: channels in and out and the
 //! field, then any of `nBATCH kKERNEL sSTRIDE dDILATION gGROUPS tTHREADS`, `last` for channels
-//! last, `exact`, `varying` for weights that are not constant, and a method.
+//! last with a bias and ReLU, `exact`, `varying` for weights that are not constant, and a method.
 
 use std::time::{Duration, Instant};
 
 use tremula_conv::{Convolution, Method, plan};
 use tremula_harness::{huge_pages, time};
-use tremula_kernel::{Machine, Operand};
-use tremula_types::{ElementType, Window};
+use tremula_kernel::{Epilogue, Machine, Operand};
+use tremula_types::{BinaryOp, ElementType, Formula, Term, UnaryOp, Window};
+
+fn bias_and_relu(channels: usize, rank: usize) -> Epilogue {
+    let mut formula = Formula::default();
+    let [product, bias] = [0, 1].map(|input| formula.push(ElementType::Float, Term::Input(input)));
+    let sum = formula.binary(BinaryOp::Add, product, bias);
+    formula.outputs = vec![formula.unary(UnaryOp::Relu, sum)];
+    let mut strides = vec![0; 3 + rank];
+    strides[1..3].copy_from_slice(&[channels as isize, 1]);
+    Epilogue {
+        formula,
+        operands: vec![Operand {
+            ty: ElementType::Float,
+            strides,
+        }],
+    }
+}
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for case in std::env::args().skip(1) {
@@ -67,6 +83,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ];
         let taps: usize = windows.iter().map(|it| it.output * it.kernel).product();
         let [input, weights, output] = operands.each_ref().map(|it| it.0.clone());
+        let windows_len = windows.len();
         let conv = Convolution {
             batch,
             groups,
@@ -76,7 +93,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             input,
             weights,
             output,
-            epilogue: None,
+            epilogue: last.then(|| bias_and_relu(out_channels, windows_len)),
             constant_weights: !words.contains(&"varying"),
             exact: words.contains(&"exact"),
             method: words.iter().find_map(|word| Method::named(word)),
@@ -86,14 +103,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let start = Instant::now();
         let routine = plan(&conv, &machine);
         let planning = start.elapsed();
-        let pointers = operands.each_mut().map(|it| it.1.as_mut_ptr());
+        let mut bias = vec![0f32; groups * out_channels];
+        let mut pointers = operands.each_mut().map(|it| it.1.as_mut_ptr()).to_vec();
+        pointers.extend(last.then_some(bias.as_mut_ptr().cast()));
         // SAFETY: the buffers have the planned shapes.
         let run = unsafe {
             time(
                 &routine,
                 &pointers,
                 machine.threads,
-                Duration::from_millis(60),
+                Duration::from_millis(25),
             )
         };
         let flops = 2.0 * (batch * groups * in_channels * out_channels * taps) as f64;

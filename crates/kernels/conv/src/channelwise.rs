@@ -1,37 +1,39 @@
 //! Depthwise and narrow-group convolutions of floats whose channels are adjacent, as they are
 //! inside a network.
 //!
-//! So little arithmetic meets each input that copying it would cost as much. Instead each row of
+//! So little arithmetic meets each input that copying it would cost as much. Instead each block of
 //! outputs gets a table of pointers to its pixels, in which padding points to zeros.
 
 use std::sync::Arc;
 
-use tremula_kernel::{Buffers, Kernel, Machine, Routine, Segment, share};
+use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, Segment, share};
 use tremula_matmul::{Blocks, Finisher, Sums};
 use tremula_types::ElementType;
 
 use crate::{
     cost,
-    index::{Carver, Dims, PerAxis, for_each_index, lay_out, odd_lines, unravel},
+    index::{Carver, Dims, PerAxis, for_each_index, lay_out, odd_lines, place, unravel},
     lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
-    sliding::{self, Feed, Slide, SlideFn},
+    sliding::{self, Chain, Feed, Slide, SlideFn},
     stage::{Axis, Clip, Span, Stager},
 };
 
-/// The most outputs in a piece of a row, and the most pointers in its table.
-const LONGEST_ROW: usize = 256;
+/// The most outputs in a block along the innermost dimension, and along the one before it.
+const LONGEST_ROW: usize = 128;
+const MOST_ROWS: usize = 8;
 const MOST_POINTERS: usize = 1 << 16;
-/// The most channels in a piece, which bounds the zeros that padding points to.
+/// The most channels in a block, which bounds the zeros that padding points to.
 const MOST_CHANNELS: usize = 4096;
 
 /// A convolution that this method applies to, with each channel as a group of its own.
 pub struct Channelwise {
     /// Its `in_channels` are the members of the true group that each output channel reads.
     conv: Convolution,
-    /// The table of the innermost dimension.
-    lattice: Lattice,
-    chain: usize,
+    lattices: PerAxis<Lattice>,
+    /// The sizes of the largest table.
+    extents: Dims,
+    chain: Chain,
     /// The estimated time.
     pub cycles: f64,
 }
@@ -63,34 +65,41 @@ impl Channelwise {
                 operand.strides[group] = member;
             }
         }
-        let lattice = Lattice::new(inner, inner.kernel, true);
-        let table = lattice
-            .extent(LONGEST_ROW, inner.kernel)
-            .saturating_mul(lattice.phases * taps / inner.kernel);
-        let is_direct = |operand: &tremula_kernel::Operand| {
-            operand.ty == ElementType::Float && operand.strides[GROUP] == 1
+        let lattices: PerAxis<_> = conv
+            .windows
+            .iter()
+            .map(|it| Lattice::new(it, it.kernel, false))
+            .collect();
+        let rank = lattices.len();
+        let extent = |dim: usize| {
+            lattices[dim].extent(
+                most_outputs(rank, dim).min(conv.windows[dim].output),
+                conv.windows[dim].kernel,
+            )
         };
+        let extents: Dims = (0..rank).map(extent).collect();
+        let table = extents.iter().copied().fold(1, usize::saturating_mul);
+        let is_direct =
+            |operand: &Operand| operand.ty == ElementType::Float && operand.strides[GROUP] == 1;
         if table > MOST_POINTERS || !is_direct(&conv.input) || !is_direct(&conv.output) {
             return None;
         }
 
-        let chain = if (lattice.tap, lattice.phases) == (1, 1) {
-            sliding::chain_for(inner.kernel)
-        } else {
-            1
-        };
-        let load = if members > 1 { 1.0 } else { 0.7 };
+        let chain = Chain::new(&lattices[rank - 1], inner.kernel);
+        let load = if members > 1 { 0.8 } else { 0.6 };
         let row = sliding::cycles(
             inner.output,
             channels.div_ceil(machine.level.lanes()),
-            [members * taps / chain, chain],
+            members * taps / chain.taps,
+            chain,
             load,
         );
         let rows = conv.output_shape().iter().product::<usize>() / channels / inner.output;
-        let cycles = (row + 200.0) * rows as f64 / machine.threads as f64;
+        let cycles = (row + 100.0) * rows as f64 / machine.threads as f64;
         Some(Self {
             conv,
-            lattice,
+            lattices,
+            extents,
             chain,
             cycles,
         })
@@ -105,8 +114,8 @@ impl Channelwise {
     pub fn routine(self, machine: &Machine) -> Routine {
         let plan = Arc::new(Plan::new(self, machine));
         let description = format!(
-            "depthwise from the input itself, in {:?} pieces, in {} tasks",
-            plan.pieces, plan.tasks
+            "depthwise from the input itself, in {:?} blocks, in {} tasks",
+            plan.blocks, plan.tasks
         );
         let mut routine = Routine::single(Compute(plan.clone()), description);
         let bytes = plan.weights_len * size_of::<f32>();
@@ -122,10 +131,18 @@ impl Channelwise {
     }
 }
 
+fn most_outputs(rank: usize, dim: usize) -> usize {
+    *[LONGEST_ROW, MOST_ROWS].get(rank - 1 - dim).unwrap_or(&1)
+}
+
 struct Plan {
     conv: Convolution,
-    lattice: Lattice,
-    chain: usize,
+    lattices: PerAxis<Lattice>,
+    /// The strides of the table.
+    table: Dims,
+    chain: Chain,
+    /// The kernel's chains, in row-major order.
+    segments: Vec<Segment>,
     lanes: usize,
     /// The strides of the staged weights: `[channel, 1, member, kernel..]`.
     weights: Dims,
@@ -134,7 +151,7 @@ struct Plan {
     finisher: Finisher,
     slide: SlideFn,
     /// How many parts each axis of the output is cut into, and the order that they are taken in.
-    pieces: Dims,
+    blocks: Dims,
     order: Dims,
     tasks: usize,
     scratch: Scratch,
@@ -143,7 +160,6 @@ struct Plan {
 /// Offsets in a task's scratch, which starts with the zeros.
 struct Scratch {
     pointers: usize,
-    segments: usize,
     finisher: usize,
     bytes: usize,
 }
@@ -152,7 +168,8 @@ impl Plan {
     fn new(
         Channelwise {
             conv,
-            lattice,
+            lattices,
+            extents,
             chain,
             cycles,
         }: Channelwise,
@@ -172,36 +189,48 @@ impl Plan {
             to: weights[axis],
         });
 
-        let tasks = cost::tasks(cycles, machine);
-        let mut pieces = conv.output_shape();
-        (pieces[GROUP], pieces[along]) = (1, inner.output.div_ceil(LONGEST_ROW));
-        // Few rows cannot be shared evenly, so their channels are cut too.
-        let rows: usize = pieces.iter().product();
-        let parts = if rows.is_multiple_of(tasks) || rows > 8 * tasks {
-            1
-        } else {
-            tasks
-        };
-        pieces[GROUP] = parts
-            .min(channels / (2 * lanes))
-            .max(channels.div_ceil(MOST_CHANNELS));
+        let (table, table_len) = lay_out(&extents, &(0..rank).collect::<Dims>());
+        let (mut chains, mut segments) = (Dims::from_slice(&sizes[3..]), Vec::new());
+        chains[rank - 1] /= chain.taps;
+        for_each_index(&chains, |index| {
+            let mut taps = Dims::from_slice(index);
+            taps[rank - 1] *= chain.taps;
+            let a: usize = (0..rank)
+                .map(|dim| taps[dim] * lattices[dim].tap * table[dim])
+                .sum();
+            segments.push(Segment {
+                a: a as isize,
+                b: place(&taps, &weights[3..]) as isize,
+            });
+        });
 
-        let (axes_of_piece, longest) = ([along, GROUP], inner.output.min(LONGEST_ROW));
-        let blocks = Blocks {
+        let (tasks, shape) = (cost::tasks(cycles, machine), conv.output_shape());
+        let mut blocks = shape.clone();
+        blocks[GROUP] = channels.div_ceil(MOST_CHANNELS);
+        for dim in 0..rank {
+            blocks[FIELD + dim] = shape[FIELD + dim].div_ceil(most_outputs(rank, dim));
+        }
+        // A thread is best given the rows that it wrote in the layer before.
+        for (axis, most) in [(FIELD, shape[FIELD] / 3), (GROUP, channels / (2 * lanes))] {
+            let others = blocks.iter().product::<usize>() / blocks[axis];
+            let wanted = (blocks[axis] * others)
+                .next_multiple_of(tasks)
+                .div_ceil(others);
+            blocks[axis] = blocks[axis].max(wanted.min(most / machine.threads * machine.threads));
+        }
+
+        let most = [inner.output.min(LONGEST_ROW), channels];
+        let rows = Blocks {
             sums: Sums::Finished,
-            axes: axes_of_piece,
-            most: [longest, channels],
+            axes: [along, GROUP],
+            most,
             stride: conv.output.strides[along],
         };
-        let finisher = Finisher::new(&conv.output, conv.epilogue.as_ref(), blocks, machine);
-        let taps: usize = sizes[3..].iter().product();
+        let finisher = Finisher::new(&conv.output, conv.epilogue.as_ref(), rows, machine);
         let mut carver = Carver::default();
         carver.take::<f32>(channels.min(MOST_CHANNELS + 2 * lanes));
         let scratch = Scratch {
-            pointers: carver.take::<*const f32>(
-                taps / inner.kernel * lattice.phases * lattice.extent(longest, inner.kernel),
-            ),
-            segments: carver.take::<Segment>(taps),
+            pointers: carver.take::<*const f32>(table_len),
             finisher: carver.take::<u8>(finisher.scratch_bytes()),
             bytes: carver.bytes,
         };
@@ -215,20 +244,22 @@ impl Plan {
                     Feed::Pointed
                 },
             ),
-            tasks: tasks.min(pieces.iter().product()),
+            tasks: tasks.min(blocks.iter().product()),
             order: [BATCH, CHANNEL]
                 .into_iter()
                 .chain(FIELD..=along)
                 .chain([GROUP])
                 .collect(),
             conv,
-            lattice,
+            lattices,
+            table,
             chain,
+            segments,
             lanes,
             weights,
             weights_len,
             finisher,
-            pieces,
+            blocks,
             scratch,
         }
     }
@@ -242,122 +273,122 @@ impl Plan {
         .cast()
     }
 
-    /// Fills the tables for so many outputs from `corner`, and returns the chains that they hold.
-    /// Rows of the kernel that meet only padding are left out.
-    unsafe fn tabulate<'a>(
+    /// Fills the part of the table at `to`, from dimension `dim` in, for a box of the output.
+    /// `pixels` is where that part's input starts, unless it is all padding.
+    unsafe fn fill(
         &self,
-        corner: &[usize],
-        outputs: usize,
-        input: *const f32,
-        scratch: *mut u8,
-    ) -> &'a [Segment] {
-        let (conv, lattice, along) = (&self.conv, &self.lattice, corner.len() - 1);
-        let (outer, inner) = (&conv.windows[..along - FIELD], conv.windows[along - FIELD]);
-        let (strides, extent) = (&conv.input.strides, lattice.extent(outputs, inner.kernel));
-        let sample = input
-            .wrapping_offset(corner[BATCH] as isize * strides[BATCH])
-            .wrapping_add(corner[GROUP]);
-        let first = (corner[along] * inner.stride) as isize - inner.padding;
-        // SAFETY: the scratch was carved for a pointer at each position and a segment at each tap.
+        dim: usize,
+        [start, count]: [&[usize]; 2],
+        pixels: Option<*const f32>,
+        to: *mut *const f32,
+        zeros: *const f32,
+    ) {
+        let (window, lattice, stride) = (
+            &self.conv.windows[dim],
+            &self.lattices[dim],
+            self.conv.input.strides[FIELD + dim],
+        );
+        let first = (start[FIELD + dim] * window.stride) as isize - window.padding;
+        let source = |entry: usize| {
+            let at = first + (entry * lattice.step) as isize;
+            Some(pixels?.wrapping_offset(at.wrapping_mul(stride)))
+                .filter(|_| (at as usize) < window.input)
+        };
+        let entries = 0..lattice.extent(count[FIELD + dim], window.kernel);
+        // SAFETY: the caller vouches for a table of the largest box.
         unsafe {
-            let zeros = scratch.cast::<f32>().cast_const();
-            let pointers = scratch.add(self.scratch.pointers).cast::<*const f32>();
-            let segments = scratch.add(self.scratch.segments).cast::<Segment>();
-            let (mut entries, mut chains) = (0, 0);
-            for_each_index(
-                &outer.iter().map(|it| it.kernel).collect::<Dims>(),
-                |taps| {
-                    let (mut row, mut weights) = (sample, 0);
-                    for (dim, (window, &tap)) in outer.iter().zip(taps).enumerate() {
-                        let at = (corner[FIELD + dim] * window.stride + tap * window.dilation)
-                            .wrapping_add_signed(-window.padding);
-                        if at >= window.input {
-                            return;
-                        }
-                        row = row.wrapping_offset(at as isize * strides[FIELD + dim]);
-                        weights += tap * self.weights[3 + dim];
-                    }
-                    let (mut phase, mut round) = (0, 0);
-                    for tap in (0..inner.kernel).step_by(self.chain) {
-                        let a = entries + phase * extent + round * lattice.tap;
-                        segments.add(chains).write(Segment {
-                            a: a as isize,
-                            b: (weights + tap * self.weights[along]) as isize,
-                        });
-                        chains += 1;
-                        (phase, round) = if phase + 1 < lattice.phases {
-                            (phase + 1, round)
-                        } else {
-                            (0, round + self.chain)
-                        };
-                    }
-                    for phase in 0..lattice.phases {
-                        let mut at = first + (phase * inner.dilation) as isize;
-                        let mut pixel = row.wrapping_offset(at.wrapping_mul(strides[along]));
-                        let step = strides[along].wrapping_mul(inner.stride as isize);
-                        for entry in entries..entries + extent {
-                            pointers.add(entry).write(if (at as usize) < inner.input {
-                                pixel
-                            } else {
-                                zeros
-                            });
-                            (at, pixel) = (at + inner.stride as isize, pixel.wrapping_offset(step));
-                        }
-                        entries += extent;
-                    }
-                },
-            );
-            std::slice::from_raw_parts(segments, chains)
+            if dim + 1 == self.lattices.len() {
+                entries.for_each(|entry| to.add(entry).write(source(entry).unwrap_or(zeros)));
+            } else {
+                entries.for_each(|entry| {
+                    self.fill(
+                        dim + 1,
+                        [start, count],
+                        source(entry),
+                        to.add(entry * self.table[dim]),
+                        zeros,
+                    )
+                });
+            }
         }
     }
 
-    /// Computes one piece of a row.
-    unsafe fn run(&self, mut corner: Dims, buffers: &Buffers, scratch: *mut u8) {
-        let (conv, along) = (&self.conv, corner.len() - 1);
-        let outputs = share(
-            conv.windows[along - FIELD].output,
-            self.pieces[along],
-            corner[along],
-        );
-        let vectors = share(conv.groups / self.lanes, self.pieces[GROUP], corner[GROUP]);
-        let end = if corner[GROUP] + 1 == self.pieces[GROUP] {
-            conv.groups
-        } else {
-            vectors.end * self.lanes
+    /// The chains that an output at this place in the outermost of several dimensions needs: those
+    /// that meet the input and not only its padding.
+    fn segments(&self, output: usize) -> &[Segment] {
+        let [window, _, ..] = &self.conv.windows[..] else {
+            return &self.segments;
         };
-        (corner[GROUP], corner[along]) = (vectors.start * self.lanes, outputs.start);
-        let block = self.finisher.at(&buffers.operands[OUTPUT..], &corner);
-        let output = block.output();
-        // SAFETY: each pointer is to a pixel of the input or to the zeros, with the piece's channels
+        let meets = |tap: &usize| {
+            (output * window.stride + tap * window.dilation).wrapping_add_signed(-window.padding)
+                < window.input
+        };
+        let (first, last) = (
+            (0..window.kernel).find(meets),
+            (0..window.kernel).rfind(meets),
+        );
+        let each = self.segments.len() / window.kernel;
+        first.zip(last).map_or(&[], |(first, last)| {
+            &self.segments[first * each..(last + 1) * each]
+        })
+    }
+
+    /// Computes one block, given its place among the blocks.
+    unsafe fn run(&self, mut start: Dims, buffers: &Buffers, scratch: *mut u8) {
+        let (conv, along) = (&self.conv, start.len() - 1);
+        let mut count = conv.output_shape();
+        for axis in 0..start.len() {
+            let grain = if axis == GROUP { self.lanes } else { 1 };
+            let part = share(count[axis] / grain, self.blocks[axis], start[axis]);
+            let end = if start[axis] + 1 == self.blocks[axis] {
+                count[axis]
+            } else {
+                part.end * grain
+            };
+            (start[axis], count[axis]) = (part.start * grain, end - part.start * grain);
+        }
+        let sample = start[BATCH] as isize * conv.input.strides[BATCH] + start[GROUP] as isize;
+        let (outputs, channels) = (count[along], count[GROUP]);
+        // SAFETY: each pointer is to a pixel of the input or to the zeros, with the block's channels
         // after it, and no other task has these outputs.
         unsafe {
-            let slide = Slide {
-                rows: outputs.len(),
-                columns: end - corner[GROUP],
-                input: scratch.add(self.scratch.pointers).cast(),
-                input_row: 1,
-                weights: self.staged_weights(buffers).add(corner[GROUP]),
-                chain: self.chain,
-                link: self.weights[along],
-                members: [conv.in_channels, self.weights[2]],
-                segments: self.tabulate(
-                    &corner,
-                    outputs.len(),
-                    buffers.operands[INPUT].cast(),
-                    scratch,
-                ),
-                sums: output.at.cast(),
-                sums_row: output.strides[0],
-                accumulate: false,
-                finish: block.finish(),
-            };
-            (self.slide)(&slide);
-            block.complete(
-                slide.sums,
-                slide.rows,
-                slide.columns,
-                scratch.add(self.scratch.finisher),
-            );
+            let table = scratch.add(self.scratch.pointers).cast();
+            let input = buffers.operands[INPUT].cast::<f32>().offset(sample);
+            self.fill(0, [&start, &count], Some(input), table, scratch.cast());
+            let mut corner = start.clone();
+            for_each_index(&count[FIELD..along], |index| {
+                let mut entry = 0;
+                for (dim, at) in index.iter().enumerate() {
+                    corner[FIELD + dim] = start[FIELD + dim] + at;
+                    entry += at * self.lattices[dim].output * self.table[dim];
+                }
+                let row = self.finisher.at(&buffers.operands[OUTPUT..], &corner);
+                let output = row.output();
+                let slide = Slide {
+                    rows: outputs,
+                    columns: channels,
+                    input: table.add(entry).cast(),
+                    input_row: self.lattices[along - FIELD].output,
+                    weights: self.staged_weights(buffers).add(start[GROUP]),
+                    chain: self.chain,
+                    link: self.weights[along],
+                    members: [conv.in_channels, self.weights[2]],
+                    segments: self.segments(corner[FIELD]),
+                    sums: output.at.cast(),
+                    sums_row: output.strides[0],
+                    accumulate: false,
+                    finish: row.finish(),
+                };
+                (self.slide)(&slide);
+                if self.finisher.has_formula() {
+                    row.complete(
+                        slide.sums,
+                        outputs,
+                        channels,
+                        scratch.add(self.scratch.finisher),
+                    );
+                }
+            });
         }
     }
 }
@@ -378,8 +409,8 @@ impl Kernel for Compute {
         // SAFETY: the zeros come before the pointers, and the contract is passed on.
         unsafe {
             scratch.write_bytes(0, plan.scratch.pointers);
-            for piece in share(plan.pieces.iter().product(), plan.tasks, task) {
-                plan.run(unravel(piece, &plan.pieces, &plan.order), buffers, scratch);
+            for block in share(plan.blocks.iter().product(), plan.tasks, task) {
+                plan.run(unravel(block, &plan.blocks, &plan.order), buffers, scratch);
             }
         }
     }

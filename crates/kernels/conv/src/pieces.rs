@@ -204,6 +204,10 @@ pub fn join(first: Option<(Piece, Routine)>, mut rest: Vec<(Piece, Routine)>) ->
     let (mut packed, mut workspace) = (Carver::default(), Carver::default());
     let mut regions: [Vec<Vec<Part>>; 2] = Default::default();
     let (mut packings, mut descriptions) = (Vec::new(), Vec::new());
+    // A piece that packs nothing reads its weights at each run.
+    let rereads_packed = rest
+        .iter()
+        .any(|(_, it)| it.rereads_packed || it.packed_bytes == 0);
     let delay = first
         .as_ref()
         .map_or(0, |(_, routine)| routine.phases.len());
@@ -233,6 +237,7 @@ pub fn join(first: Option<(Piece, Routine)>, mut rest: Vec<(Piece, Routine)>) ->
         prepare,
         packed_bytes: packed.bytes,
         packing: packings.join("; "),
+        rereads_packed,
         phases,
         workspace_bytes: workspace.bytes,
         description: descriptions.join("\n"),

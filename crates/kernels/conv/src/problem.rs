@@ -41,8 +41,7 @@ pub struct Convolution {
     pub output: Operand,
     /// Element-wise work on the result. Its operands may not overlap the output.
     pub epilogue: Option<Epilogue>,
-    /// Whether the weights change so seldom that they may be packed ahead of the runs. They must
-    /// stay readable during the runs all the same.
+    /// Whether the weights change so seldom that they may be packed ahead of the runs.
     pub constant_weights: bool,
     /// Admits only methods that are exact on small integers.
     pub exact: bool,

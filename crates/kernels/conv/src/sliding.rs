@@ -5,10 +5,35 @@
 
 use tremula_kernel::{Finish, Level, Segment, Tile, for_level, prelude::*, unroll};
 
+use crate::lattice::Lattice;
+
 /// A tile of eight hides the latency of multiply-adds, and with a chain of seven fills sixteen
 /// registers.
-const HEIGHTS: [usize; 6] = [8, 7, 4, 3, 2, 1];
-const CHAINS: [usize; 5] = [7, 5, 3, 2, 1];
+const HEIGHTS: [usize; 5] = [8, 7, 4, 2, 1];
+
+/// Taps that meet consecutive inputs, for outputs that are `stride` inputs apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Chain {
+    pub taps: usize,
+    pub stride: usize,
+}
+
+impl Chain {
+    /// One tap, whose "inputs" are only those that it meets.
+    pub const NONE: Self = Self { taps: 1, stride: 1 };
+
+    /// The longest chain that divides so many taps.
+    pub fn new(lattice: &Lattice, taps: usize) -> Self {
+        let slides = lattice.tap == 1 && lattice.output <= 2;
+        let length = [7, 5, 3]
+            .into_iter()
+            .find(|&length| slides && taps.is_multiple_of(length));
+        length.map_or(Self::NONE, |taps| Self {
+            taps,
+            stride: lattice.output,
+        })
+    }
+}
 
 /// A matrix of outputs to sum. Strides count floats.
 pub struct Slide<'a> {
@@ -16,10 +41,11 @@ pub struct Slide<'a> {
     pub columns: usize,
     /// Floats, or a table of pointers to pixels, which the segments then count in.
     pub input: *const f32,
+    /// From one output's first input to the next's.
     pub input_row: usize,
     pub weights: *const f32,
-    /// Taps in a chain, and the stride of their weights.
-    pub chain: usize,
+    pub chain: Chain,
+    /// The stride of the weights along a chain.
     pub link: usize,
     /// For [`Feed::Mixed`], the channels in a group and the stride of their weights.
     pub members: [usize; 2],
@@ -56,23 +82,16 @@ pub fn kernel(level: Level, feed: Feed) -> SlideFn {
     for_level!(level, S => [slide::<S, PLANAR>, slide::<S, STAGED>, slide::<S, POINTED>, slide::<S, MIXED>][feed as usize])
 }
 
-/// The cycles of a matrix of so many vectors, with so many chains of so many taps. Each input takes
+/// The cycles of a matrix of so many vectors, with so many chains. Each input takes
 /// `load` cycles to arrive.
-pub fn cycles(rows: usize, vectors: usize, [chains, chain]: [usize; 2], load: f64) -> f64 {
+pub fn cycles(rows: usize, vectors: usize, chains: usize, chain: Chain, load: f64) -> f64 {
     let strip = |(height, tiles): (usize, usize)| {
-        let (height, chain, setup) = (height as f64, chain as f64, 20.0 * tiles.min(1) as f64);
-        let each_chain = (chain * (height / 2.0).max(4.0)).max((height + 2.0 * chain - 1.0) * load);
+        let loads = (height - 1) * chain.stride + 2 * chain.taps;
+        let (height, setup) = (height as f64, 20.0 * tiles.min(1) as f64);
+        let each_chain = (chain.taps as f64 * (height / 2.0).max(4.0)).max(loads as f64 * load);
         setup + (tiles * vectors) as f64 * (chains as f64 * each_chain + height + 5.0)
     };
     strips(rows).map(strip).sum()
-}
-
-/// The longest chain that divides so many taps.
-pub fn chain_for(taps: usize) -> usize {
-    CHAINS
-        .into_iter()
-        .find(|&chain| taps.is_multiple_of(chain))
-        .unwrap_or(1)
 }
 
 /// The heights and numbers of the tiles that cover so many rows.
@@ -92,23 +111,26 @@ fn strips(mut rows: usize) -> impl Iterator<Item = (usize, usize)> {
 
 unsafe fn slide<S: Isa, const FEED: u8>(slide: &Slide) {
     macro_rules! by_height {
-        ($chain:literal) => {
-            [
-                strip::<S, FEED, 8, $chain> as unsafe fn(&Slide, usize, usize),
-                strip::<S, FEED, 7, $chain>,
-                strip::<S, FEED, 4, $chain>,
-                strip::<S, FEED, 3, $chain>,
-                strip::<S, FEED, 2, $chain>,
-                strip::<S, FEED, 1, $chain>,
-            ]
+        ($taps:literal, $stride:literal) => {
+            &const {
+                [
+                    strip::<S, FEED, 8, $taps, $stride> as unsafe fn(&Slide, usize, usize),
+                    strip::<S, FEED, 7, $taps, $stride>,
+                    strip::<S, FEED, 4, $taps, $stride>,
+                    strip::<S, FEED, 2, $taps, $stride>,
+                    strip::<S, FEED, 1, $taps, $stride>,
+                ]
+            }
         };
     }
-    let kernels = match slide.chain {
-        7 => &const { by_height!(7) },
-        5 => &const { by_height!(5) },
-        3 => &const { by_height!(3) },
-        2 => &const { by_height!(2) },
-        _ => &const { by_height!(1) },
+    let kernels = match (slide.chain.taps, slide.chain.stride) {
+        (7, 1) => by_height!(7, 1),
+        (5, 1) => by_height!(5, 1),
+        (3, 1) => by_height!(3, 1),
+        (7, _) => by_height!(7, 2),
+        (5, _) => by_height!(5, 2),
+        (3, _) => by_height!(3, 2),
+        _ => by_height!(1, 1),
     };
     let mut row = 0;
     for (kernel, (height, tiles)) in kernels.iter().zip(strips(slide.rows)) {
@@ -123,7 +145,13 @@ unsafe fn slide<S: Isa, const FEED: u8>(slide: &Slide) {
     }
 }
 
-unsafe fn strip<S: Isa, const FEED: u8, const ROWS: usize, const CHAIN: usize>(
+unsafe fn strip<
+    S: Isa,
+    const FEED: u8,
+    const ROWS: usize,
+    const TAPS: usize,
+    const STRIDE: usize,
+>(
     slide: &Slide,
     first: usize,
     tiles: usize,
@@ -141,7 +169,7 @@ unsafe fn strip<S: Isa, const FEED: u8, const ROWS: usize, const CHAIN: usize>(
                             // The input has no spare lanes, so the last vector overlaps the one before.
                             (lane, last) = (lane + last - S::LANES, S::LANES);
                         }
-                        let mut tile = sum::<S, FEED, ROWS, CHAIN>(simd, slide, row, lane);
+                        let mut tile = sum::<S, FEED, ROWS, TAPS, STRIDE>(simd, slide, row, lane);
                         let sums = slide.sums.offset(row as isize * slide.sums_row).add(lane);
                         if FEED < POINTED && slide.accumulate {
                             tile.add_matrix(sums, slide.sums_row, last);
@@ -157,42 +185,57 @@ unsafe fn strip<S: Isa, const FEED: u8, const ROWS: usize, const CHAIN: usize>(
 }
 
 #[inline(always)]
-unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const CHAIN: usize>(
+unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, const STRIDE: usize>(
     simd: S,
     slide: &Slide,
     row: usize,
     lane: usize,
 ) -> Tile<S, ROWS, 1> {
+    let Slide {
+        input,
+        input_row,
+        link,
+        ..
+    } = *slide;
     let [members, member_stride] = if FEED == MIXED { slide.members } else { [1, 0] };
     let first_members = S::u32s::from_fn(simd, |lane| lane as u32) & !(members as u32 - 1);
+    let next_input = if FEED >= POINTED && TAPS > 1 {
+        1
+    } else {
+        input_row / STRIDE
+    };
     let mut tile = Tile::zero(simd);
-    // SAFETY: the caller vouches for the weights of each chain, and for the rows that it meets.
+    // SAFETY: the caller vouches for the weights of each chain, and for the inputs that it meets.
     unsafe {
         let weights = slide.weights.add(if FEED == PLANAR { 0 } else { lane });
-        for segment in slide.segments {
+        for &Segment { a, b } in slide.segments {
+            let first = a + (row * input_row) as isize;
             for member in 0..members {
                 let (weights, sources) = (
-                    weights.offset(segment.b).add(member * member_stride),
+                    weights.offset(b).add(member * member_stride),
                     first_members + member as u32,
                 );
-                let mut chain = [simd.splat(0.0); CHAIN];
-                unroll!(tap < CHAIN => {
-                    let weight = weights.add(tap * slide.link);
+                let mut chain = [simd.splat(0.0); TAPS];
+                unroll!(tap < TAPS => {
+                    let weight = weights.add(tap * link);
                     chain[tap] = if FEED == PLANAR { simd.splat(*weight) } else { simd.load(weight) };
                 });
-                unroll!(at < ROWS + CHAIN - 1 => {
-                    let from = match FEED >= POINTED {
-                        true => *slide.input.cast::<*const f32>().offset(segment.a).add(row + at),
-                        false => slide.input.offset(segment.a).add((row + at) * slide.input_row),
-                    };
-                    let value = simd.load(from.add(lane));
-                    let value = if FEED == MIXED { simd.shuffle(value, sources) } else { value };
-                    for (tap, &weight) in chain.iter().enumerate() {
-                        if let Some([sum]) = tile.sums.get_mut(at.wrapping_sub(tap)) {
-                            *sum = simd.settle(value.mul_add(weight, *sum));
+                unroll!(output < ROWS + (TAPS - 1) / STRIDE => unroll!(phase < STRIDE => {
+                    let at = output * STRIDE + phase;
+                    if at < (ROWS - 1) * STRIDE + TAPS {
+                        let from = match FEED >= POINTED {
+                            true => *input.cast::<*const f32>().offset(first).add(at * next_input),
+                            false => input.offset(first).add(at * next_input),
+                        };
+                        let value = simd.load(from.add(lane));
+                        let value = if FEED == MIXED { simd.shuffle(value, sources) } else { value };
+                        for back in 0..(TAPS - phase).div_ceil(STRIDE) {
+                            if let Some([sum]) = tile.sums.get_mut(output.wrapping_sub(back)) {
+                                *sum = simd.settle(value.mul_add(chain[back * STRIDE + phase], *sum));
+                            }
                         }
                     }
-                });
+                }));
             }
         }
     }

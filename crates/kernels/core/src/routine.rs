@@ -87,6 +87,8 @@ pub struct Routine {
     /// Names the packed layout: routines that agree on this and on their constant operands can
     /// share one packed buffer.
     pub packing: String,
+    /// Whether a run may still read the operands that were packed.
+    pub rereads_packed: bool,
     /// The kernels of a run. Each finishes before the next starts.
     pub phases: Vec<Box<dyn Kernel>>,
     /// Size of the workspace.

@@ -13,7 +13,7 @@ use crate::{
     index::{Dims, PerAxis, lay_out},
     lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
-    sliding::chain_for,
+    sliding::Chain,
 };
 
 /// Which axes are innermost.
@@ -73,13 +73,6 @@ impl Style {
             Self::Depthwise => GROUP,
         }
     }
-}
-
-/// Runs of `taps` taps, `step` apart along an axis of the sum.
-pub struct Chain {
-    pub axis: usize,
-    pub step: usize,
-    pub taps: usize,
 }
 
 /// Strides and lengths count floats.
@@ -314,32 +307,14 @@ impl Layout {
         rows
     }
 
-    /// The chains in a chunk of these sizes: taps that slide over the sliding kernel's rows.
-    pub fn chain(&self, count: &[usize]) -> Chain {
+    /// The axis of the sum whose taps slide over the sliding kernel's rows, and its chains in a
+    /// chunk of these sizes.
+    pub fn chain(&self, count: &[usize]) -> (usize, Chain) {
         let [rows, vectors] = self.tile_axes();
         let slides = matches!(self.style, Style::Planar | Style::Depthwise) && rows != vectors;
-        match rows
-            .checked_sub(FIELD)
-            .filter(|_| slides)
-            .map(|dim| (1 + dim, self.lattices[dim]))
-        {
-            Some((
-                axis,
-                Lattice {
-                    tap: 1,
-                    output: step,
-                    ..
-                },
-            )) if count[axis].is_multiple_of(step) => Chain {
-                axis,
-                step,
-                taps: chain_for(count[axis] / step),
-            },
-            _ => Chain {
-                axis: 0,
-                step: 1,
-                taps: 1,
-            },
+        match rows.checked_sub(FIELD).filter(|_| slides) {
+            Some(dim) => (1 + dim, Chain::new(&self.lattices[dim], count[1 + dim])),
+            None => (0, Chain::NONE),
         }
     }
 }

@@ -191,22 +191,11 @@ impl Blocked {
         chunk: &Region,
         scratch: *mut u8,
     ) -> &'a [Segment] {
-        let (layout, chain) = (&self.layout, self.layout.chain(&chunk.count));
+        let (layout, (chained, chain)) = (&self.layout, self.layout.chain(&chunk.count));
         let along = |&axis: &usize| {
-            let (taps, step) = if axis == chain.axis {
-                (chain.taps, chain.step)
-            } else {
-                (1, 1)
-            };
+            let taps = if axis == chained { chain.taps } else { 1 };
             let offset = move |at: usize| {
-                let (a, b) = layout.sum_offsets(
-                    axis,
-                    if taps == 1 {
-                        at
-                    } else {
-                        at / step * step * taps + at % step
-                    },
-                );
+                let (a, b) = layout.sum_offsets(axis, at * taps);
                 Segment { a, b }
             };
             (chunk.count[axis] / taps, offset)
@@ -311,7 +300,7 @@ impl Blocked {
     ) {
         let (layout, lanes) = (&self.layout, self.microkernel.lanes);
         let (sums, [row_axis, vector_axis]) = (layout.sums(&block.count), layout.tile_axes());
-        let chain = layout.chain(&chunk.count);
+        let (chained, chain) = layout.chain(&chunk.count);
         let mut planes = block.count.clone();
         let vectors = planes[vector_axis].div_ceil(lanes);
         // With no other axis to give the tile its rows, consecutive vectors do.
@@ -337,8 +326,9 @@ impl Blocked {
                 input,
                 input_row,
                 weights,
-                chain: chain.taps,
-                link: chain.step * layout.weights[2 + chain.axis],
+                chain,
+                link: layout.weights[2 + chained],
+
                 members: [1, 0],
                 segments: self.segments(&layout.sum_order, chunk, scratch),
                 sums: out,

@@ -285,15 +285,14 @@ impl<'a> Search<'a> {
         };
         let others = (BATCH..block.len()).filter(|axis| ![row_axis, vector_axis].contains(axis));
         let planes: f64 = others.map(|axis| block[axis] as f64).product();
-        let chain = layout.chain(&layout.chunk).taps;
-        let chains = layout.chunk.iter().product::<usize>() / chain;
+        let chain = layout.chain(&layout.chunk).1;
+        let chains = layout.chunk.iter().product::<usize>() / chain.taps;
         // A planar load starts anywhere, and so often reaches into a second cache line.
         let load = if self.style == Style::Planar {
             0.8
         } else {
             0.55
         };
-        planes * (50.0 + sliding::cycles(rows, vectors, [chains, chain], load))
-            + 2.0 * chains as f64
+        planes * (50.0 + sliding::cycles(rows, vectors, chains, chain, load)) + 2.0 * chains as f64
     }
 }

@@ -110,6 +110,8 @@ impl Scheme {
             (routine.packed_bytes, routine.packing) =
                 (weights.bytes(), format!("{tiles} {steps:?} {weights:?}"));
             routine.prepare.push(pack);
+            // Tiles with an outlier are computed from the weights themselves.
+            routine.rereads_packed = true;
         } else {
             routine.workspace_bytes = weights.bytes();
             routine.phases.push(pack);
