@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from . import array_groups
 from .array_cases import EXPRESSIONS, REDUCTIONS, Map, Matmul, Reduce
 from .case import Case
-from .layer_cases import Conv, Network
+from .layer_cases import Conv, Gradient, Network
 
 MILLION = 1 << 20
 
@@ -155,6 +155,10 @@ def _array_group(name: str, goal: float, cases: Callable[[array_groups.Size], li
     return Group(name, goal, cases(int), lambda draw: cases(lambda n: draw.size(n * 2 // 3, n * 3 // 2)), False)
 
 
+def _gradients(layers: Sequence[Conv]) -> list[Case]:
+    return [Gradient("float", layer, of) for of in ("input", "weight") for layer in layers]
+
+
 GROUPS = [
     Group("matmul-large", 1.0, [Matmul("float", 1, n, n, n) for n in (512, 1024, 2048, 4096)], _large_matmuls),
     Group(
@@ -244,6 +248,23 @@ GROUPS = [
             for name in ("resnet18", "resnet50", "vgg11_bn", "mobilenetv2_100", "vit_tiny_patch16_224")
         ],
         _networks,
+    ),
+    Group(
+        "gradients",
+        1.5,
+        _gradients(
+            [
+                Conv("float", 8, 64, 64, (56, 56), 3),
+                Conv("float", 8, 256, 256, (14, 14), 3),
+                Conv("float", 1, 128, 128, (28, 28), 3),
+                Conv("float", 8, 128, 256, (28, 28), 3, stride=2),
+                Conv("float", 8, 256, 64, (28, 28), 1),
+                Conv("float", 4, 3, 64, (224, 224), 7, stride=2),
+                Conv("float", 8, 144, 144, (28, 28), 3, groups=144),
+            ]
+        ),
+        lambda draw: _gradients([replace(layer, batch=draw.size(2, 8)) for layer in draw.sample(_resnet50_layers(), 6)]),
+        by_default=False,
     ),
     Group(
         "resnet50-layers",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .case import Array, Case, Shape, cross, session_call
+from .case import Array, Call, Case, Shape, cross, session_call
 from .tracing import trace
 
 
@@ -102,6 +102,55 @@ class Conv(Case):
 
     def expected(self, inputs: list[Array]) -> Array:
         return run_on_onnx_runtime(self, inputs)
+
+
+@dataclass(frozen=True)
+class Gradient(Case):
+    """A gradient of a convolution, as a training step needs it: both operands are inputs."""
+
+    peers = ("PyTorch",)
+
+    conv: Conv
+    #: "input" or "weight".
+    of: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.of} {self.conv.name.removeprefix('float ')}"
+
+    def input_shapes(self) -> list[Shape]:
+        return [self.conv.output_shape, self.conv.weights_shape if self.of == "input" else self.conv.input_shape]
+
+    def flops(self) -> int:
+        return self.conv.flops()
+
+    def traffic(self) -> int:
+        return self.conv.traffic()
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self.conv, name) for name in ("stride", "padding", "dilation", "groups")}
+
+    def tremula_call(self, tremula: Any, inputs: list[Array], threads: int) -> Call:
+        def function(gradient: Any, other: Any) -> Any:
+            if self.of == "input":
+                return tremula.nn.conv_input_gradient(gradient, other, self.conv.input_shape, **settings)
+            return tremula.nn.conv_weight_gradient(other, gradient, self.conv.weights_shape, **settings)
+
+        settings = {**self._settings(), "pass_": "TRAINING_BWD" if self.of == "input" else "TRAINING_WU"}
+        compiled = tremula.jit(function, device=tremula.Device("Cpu", threads=threads))
+        return lambda: compiled(*inputs)
+
+    def function(self, library: Any) -> Callable[..., Any]:
+        backward = getattr(library.nn.grad, f"conv{len(self.conv.field)}d_{self.of}")
+        settings = self._settings()
+        if self.of == "input":
+            return lambda gradient, weights: backward(self.conv.input_shape, weights, gradient, **settings)
+        return lambda gradient, x: backward(x, self.conv.weights_shape, gradient, **settings)
+
+    def expected(self, inputs: list[Array]) -> Array:
+        import torch
+
+        return np.asarray(self.function(torch)(*(torch.from_numpy(array).double() for array in inputs)))
 
 
 @dataclass(frozen=True)
