@@ -53,6 +53,7 @@ impl ElementType {
     ];
 
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Bool | I8 | U8 | Quarter | E4m3fn | E5m2 => 1,
@@ -84,6 +85,7 @@ impl ElementType {
 
     /// The encoding of a floating-point type narrower than float. Quarter gives that of its
     /// default metadata.
+    #[inline]
     pub const fn minifloat(self) -> Option<Minifloat> {
         match self {
             Quarter => Some(Minifloat::F143),

@@ -50,11 +50,13 @@ impl Minifloat {
     }
 
     /// The sign bit of a code.
+    #[inline]
     pub const fn sign_bit(self) -> u16 {
         1 << (self.exponent_bits + self.fraction_bits)
     }
 
     /// The code of the largest finite value.
+    #[inline]
     pub const fn largest_code(self) -> u16 {
         match self.specials {
             Specials::Ieee => self.sign_bit() - (1 << self.fraction_bits) - 1,
@@ -180,6 +182,7 @@ impl QuarterMetadata {
     }
 
     /// The codec between codes and true values.
+    #[inline]
     pub const fn minifloat(self) -> Minifloat {
         let unscaled = match self.format {
             QuarterFormat::F143 => Minifloat::F143,

@@ -39,12 +39,8 @@ pub trait Codec: Copy {
         from: *const Self::Element,
         count: usize,
     ) -> Vector<S> {
-        let mut lanes = [Self::Element::default(); MAX_LANES];
-        // SAFETY: the caller vouches for `from`, and `lanes` holds any vector.
-        unsafe {
-            copy_short(from, lanes.as_mut_ptr(), count);
-            self.load(simd, lanes.as_ptr())
-        }
+        // SAFETY: the caller vouches for `from`, and the copy holds any vector.
+        unsafe { self.load(simd, simd.first_elements(from, count).as_ptr()) }
     }
 
     /// Stores the first `count` lanes, at most `LANES`.
@@ -175,11 +171,15 @@ pub(crate) fn decode<S: Isa>(simd: S, format: Minifloat, codes: S::u32s) -> Vect
     let magnitude = codes & (sign_bit - 1);
     let signed = magnitude.cast_signed();
     let normal = (magnitude << (23 - format.fraction_bits)) + (((127 - format.bias) as u32) << 23);
-    let least = f32::from_bits(((128 - format.bias - format.fraction_bits as i32) as u32) << 23);
-    let subnormal = (signed.to_float::<Vector<S>>() * least).to_bits();
-    let finite = signed
-        .simd_lt(1 << format.fraction_bits)
-        .select(subnormal, normal);
+    // Read as if it were normal, a subnormal has a leading one too many and half its spacing. The
+    // value that mends this is the smaller of the two for just those codes.
+    let (guess, least_normal) = (
+        S::f32s::from_bits(normal),
+        f32::from_bits(((128 - format.bias) as u32) << 23),
+    );
+    let finite = guess
+        .min(guess.mul_add(simd.splat(2.0), simd.splat(-least_normal)))
+        .to_bits();
     let bits = if format.specials == Specials::NegativeZeroIsNan {
         codes
             .simd_eq(sign_bit)

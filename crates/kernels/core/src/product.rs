@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use crate::{Fetch, Isa, Level, Tile, for_level, opaque, prefetch};
+use crate::{Isa, Level, Tile, for_level, opaque, prefetch};
 
 /// Rows of the register tile. With two vectors a row it fills 16 registers, and with four, 32.
 pub const TILE_ROWS: usize = 6;
@@ -87,6 +87,10 @@ pub struct Product<'a> {
     /// Set it when B is packed and far from the core: while a panel is in use, the one `b_panel`
     /// further on is fetched, a little for each step of the loop.
     pub fetch_ahead: bool,
+    /// What to fetch during the last panel, where the next product's B does not lie there.
+    pub next_b: Option<*const f32>,
+    /// Set it when C or the residual is far from the core: each tile fetches its part first.
+    pub fetch_result: bool,
 }
 
 impl Product<'_> {
@@ -112,11 +116,13 @@ impl Product<'_> {
             clamp: None,
         },
         fetch_ahead: false,
+        next_b: None,
+        fetch_result: false,
     };
 }
 
-/// A column or a row of equal tiles within a product.
-struct Strip<'a> {
+/// A column of equal tiles within a product.
+struct Strip {
     row: usize,
     tiles: usize,
     column: usize,
@@ -124,8 +130,6 @@ struct Strip<'a> {
     /// The next address to prefetch, and the bytes from each to the next.
     ahead: *const u8,
     ahead_step: usize,
-    /// For a row of tiles, what to fetch between them.
-    across: Option<&'a mut [Fetch; 2]>,
 }
 
 type StripFn = unsafe fn(&Product, &mut Strip);
@@ -184,7 +188,9 @@ impl Microkernel {
         let tiles = product.rows.div_ceil(TILE_ROWS);
         let (height, taller) = (product.rows / tiles, product.rows % tiles);
         let ahead_step = if product.fetch_ahead {
-            (2 * self.panel * size_of::<f32>()).div_ceil(tiles).min(64)
+            (2 * self.panel * size_of::<f32>())
+                .div_ceil(tiles * fetches(self.lanes))
+                .min(64)
         } else {
             0
         };
@@ -192,7 +198,10 @@ impl Microkernel {
         while column < product.columns {
             let width = self.panel.min(product.columns - column);
             let strips = &self.strips[(width - 1) >> self.lanes.trailing_zeros()];
-            let next = b.wrapping_offset(product.b_panel);
+            let mut next = b.wrapping_offset(product.b_panel);
+            if column + width == product.columns {
+                next = product.next_b.unwrap_or(next);
+            }
             let ahead = if product.fetch_ahead { next } else { b }.cast();
             let mut strip = Strip {
                 row: 0,
@@ -201,7 +210,6 @@ impl Microkernel {
                 b,
                 ahead,
                 ahead_step,
-                across: None,
             };
             // SAFETY: the two strips cover this panel's rows once; the caller vouches for the rest.
             unsafe {
@@ -214,43 +222,11 @@ impl Microkernel {
             (b, column) = (next, column + self.panel);
         }
     }
+}
 
-    /// Computes the same bits as [`Microkernel::run`], with each few rows crossing all the panels.
-    /// That suits a B that is in the cache, and an A and a C that are not. Each of `ahead` gets a
-    /// turn before every tile.
-    ///
-    /// # Safety
-    /// As for [`Microkernel::run`].
-    pub unsafe fn run_across(&self, product: &Product, ahead: &mut [Fetch; 2]) {
-        let panels = product.columns >> self.panel.trailing_zeros();
-        let vectors = |columns: usize| (columns - 1) >> self.lanes.trailing_zeros();
-        let (mut row, mut tiles) = (0, product.rows.div_ceil(TILE_ROWS));
-        while tiles > 0 {
-            let height = (product.rows - row).div_ceil(tiles);
-            let mut strip = Strip {
-                row,
-                tiles: panels,
-                column: 0,
-                b: product.b,
-                ahead: product.b.cast(),
-                ahead_step: 0,
-                across: Some(ahead),
-            };
-            // SAFETY: the strips cover these rows once; the caller vouches for the rest.
-            unsafe {
-                if panels > 0 {
-                    self.strips[vectors(self.panel)][height - 1](product, &mut strip);
-                }
-                if strip.column < product.columns {
-                    strip.tiles = 1;
-                    self.strips[vectors(product.columns - strip.column)][height - 1](
-                        product, &mut strip,
-                    );
-                }
-            }
-            (row, tiles) = (row + height, tiles - 1);
-        }
-    }
+/// Prefetches in every two steps of the loop: enough for four tiles to fetch a whole panel.
+const fn fetches(lanes: usize) -> usize {
+    lanes.div_ceil(8)
 }
 
 const fn tile_vectors<S: Isa>() -> usize {
@@ -272,27 +248,14 @@ unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
                 let last =
                     (product.columns - strip.column - (VECTORS - 1) * S::LANES).min(S::LANES);
                 for _ in 0..strip.tiles {
-                    if let Some([first, second]) = &mut strip.across {
-                        first.turn();
-                        second.turn();
-                    }
                     let (row, column) = (strip.row, strip.column);
-                    let mut tile = sum::<S, ROWS, VECTORS>(simd, product, strip);
-                    let c = product
-                        .c
-                        .offset(row as isize * product.c_stride)
-                        .add(column);
-                    if product.accumulate {
-                        tile.add_matrix(c, product.c_stride, last);
+
+                    if product.fetch_result {
+                        Tile::<S, ROWS, VECTORS>::fetch_result(product, row, column);
                     }
-                    tile.finish(&product.finish, row, column, last);
-                    tile.store(c, product.c_stride, last);
-                    if strip.across.is_some() {
-                        strip.column += VECTORS * S::LANES;
-                        strip.b = strip.b.wrapping_offset(product.b_panel);
-                    } else {
-                        strip.row += ROWS;
-                    }
+                    sum::<S, ROWS, VECTORS>(simd, product, strip)
+                        .complete(product, row, column, last);
+                    strip.row += ROWS;
                 }
             },
         )
@@ -336,8 +299,10 @@ unsafe fn sum<S: Isa, const ROWS: usize, const VECTORS: usize>(
             step!();
         }
         for _ in 0..product.depth / 2 {
-            prefetch(ahead);
-            ahead = ahead.wrapping_add(ahead_step);
+            for _ in 0..fetches(S::LANES) {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(ahead_step);
+            }
             step!();
             step!();
         }

@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::{Finish, Isa, Vector};
+use crate::{Finish, Isa, Product, Vector, prefetch};
 
 /// `ROWS` rows of `VECTORS` vectors of sums.
 #[derive(Clone, Copy)]
@@ -41,14 +41,43 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     /// Adds the outer product of a column of scalars and a row of vectors.
     #[inline(always)]
     pub fn add_outer(&mut self, a: impl Fn(usize) -> f32, b: impl Fn(usize) -> Vector<S>) {
+        let simd = self.simd;
+        self.add_products(
+            #[inline(always)]
+            |row| simd.splat(a(row)),
+            b,
+        );
+    }
+
+    /// Adds, lane by lane, the products of a column of vectors and a row of vectors.
+    #[inline(always)]
+    pub fn add_products(&mut self, a: impl Fn(usize) -> Vector<S>, b: impl Fn(usize) -> Vector<S>) {
         let mut row_of_b = [self.simd.splat(0.0); VECTORS];
         for (vector, slot) in row_of_b.iter_mut().enumerate() {
             *slot = b(vector);
         }
         for (row, sums) in self.sums.iter_mut().enumerate() {
-            let a = self.simd.splat(a(row));
+            let a = a(row);
             for (sum, b) in sums.iter_mut().zip(row_of_b) {
                 *sum = a.mul_add(b, *sum);
+            }
+        }
+    }
+
+    /// Asks for the lines of C and of the residual that the tile at `row` and `column` will need.
+    #[inline(always)]
+    pub fn fetch_result(product: &Product, row: usize, column: usize) {
+        let c = (product.c.cast_const(), product.c_stride);
+        for (first, stride) in [Some(c), product.finish.residual].into_iter().flatten() {
+            let mut line = first
+                .wrapping_offset(row as isize * stride)
+                .wrapping_add(column);
+            for _ in 0..ROWS {
+                // Counted from the end, since the tile before has met a line that both share.
+                for back in 0..(VECTORS * S::LANES).div_ceil(16) {
+                    prefetch(line.wrapping_add(VECTORS * S::LANES - 1 - 16 * back));
+                }
+                line = line.wrapping_offset(stride);
             }
         }
     }
@@ -121,6 +150,27 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                     high.simd_lt(raised).select(high, raised)
                 },
             );
+        }
+    }
+
+    /// Does all that `product` asks for with the sums at `row` and `column` of its C. The last
+    /// vector has `last` lanes.
+    ///
+    /// # Safety
+    /// The tile lies within the product, whose result and finish can be accessed.
+    #[inline(always)]
+    pub unsafe fn complete(mut self, product: &Product, row: usize, column: usize, last: usize) {
+        // SAFETY: the caller vouches for the operands.
+        unsafe {
+            let c = product
+                .c
+                .offset(row as isize * product.c_stride)
+                .add(column);
+            if product.accumulate {
+                self.add_matrix(c, product.c_stride, last);
+            }
+            self.finish(&product.finish, row, column, last);
+            self.store(c, product.c_stride, last);
         }
     }
 

@@ -68,18 +68,40 @@ pub trait Isa: Simd {
         unsafe { to.cast::<Vector<Self>>().write_unaligned(value) }
     }
 
+    /// Loads a quarter of a vector, and repeats it four times.
+    ///
+    /// # Safety
+    /// `LANES / 4` floats can be read.
+    #[inline(always)]
+    unsafe fn load_repeated(self, from: *const f32) -> Vector<Self> {
+        // SAFETY: the caller vouches for the range.
+        Self::f32s::from_fn(self, |lane| unsafe { *from.add(lane % (Self::LANES / 4)) })
+    }
+
     /// Loads the first `count` lanes, at most `LANES`, and zeroes the rest.
     ///
     /// # Safety
     /// `count` floats can be read.
     #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> Vector<Self> {
-        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `from`, and the copy holds any vector.
+        unsafe { self.load(self.first_elements(from, count).as_ptr()) }
+    }
+
+    /// Copies the first `count` elements, at most `LANES`, and zeroes the rest.
+    ///
+    /// # Safety
+    /// They can be read, and are numbers of at most four bytes.
+    #[inline(always)]
+    unsafe fn first_elements<T: Copy + Default>(
+        self,
+        from: *const T,
+        count: usize,
+    ) -> [T; MAX_LANES] {
+        let mut lanes = [T::default(); MAX_LANES];
         // SAFETY: the caller vouches for `from`, and `lanes` holds any vector.
-        unsafe {
-            copy_short(from, lanes.as_mut_ptr(), count);
-            self.load(lanes.as_ptr())
-        }
+        unsafe { copy_short(from, lanes.as_mut_ptr(), count) };
+        lanes
     }
 
     /// Stores the first `count` lanes, at most `LANES`.

@@ -53,6 +53,9 @@ impl Isa for Avx2 {
             let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
             _mm256_maskload_ps(from, mask).simd_into(self)
         }
+        fn load_repeated(self, from: *const f32) -> Vector<Self> {
+            _mm256_castpd_ps(_mm256_set1_pd(from.cast::<f64>().read_unaligned())).simd_into(self)
+        }
         fn stream(self, to: *mut f32, value: Vector<Self>) { _mm256_stream_ps(to, value.into()) }
         fn load_u8(self, from: *const u8) -> Self::u32s {
             _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())).simd_into(self)
@@ -148,6 +151,9 @@ impl Isa for Avx512 {
         fn store_first(self, to: *mut f32, count: usize, value: Vector<Self>) {
             _mm512_mask_storeu_ps(to, ((1u32 << count) - 1) as u16, value.into())
         }
+        fn load_repeated(self, from: *const f32) -> Vector<Self> {
+            _mm512_broadcast_f32x4(_mm_loadu_ps(from)).simd_into(self)
+        }
         fn stream(self, to: *mut f32, value: Vector<Self>) { _mm512_stream_ps(to, value.into()) }
         fn load_u8(self, from: *const u8) -> Self::u32s {
             _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())).simd_into(self)
@@ -179,6 +185,24 @@ impl Isa for Avx512 {
         unsafe { settle(value.into()) }.simd_into(self)
     }
 
+    #[inline(always)]
+    unsafe fn first_elements<T: Copy + Default>(
+        self,
+        from: *const T,
+        count: usize,
+    ) -> [T; MAX_LANES] {
+        let mask = ((1u32 << count) - 1) as u16;
+        // SAFETY: the token proves the instruction set, the caller vouches for the unmasked elements,
+        // and each register is as large as the array.
+        unsafe {
+            match size_of::<T>() {
+                1 => std::mem::transmute_copy(&_mm_maskz_loadu_epi8(mask, from.cast())),
+                2 => std::mem::transmute_copy(&_mm256_maskz_loadu_epi16(mask, from.cast())),
+                _ => std::mem::transmute_copy(&_mm512_maskz_loadu_epi32(mask, from.cast())),
+            }
+        }
+    }
+
     /// Its shuffles need no registers for indices, and half of them stay within 128 bits.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {
@@ -206,6 +230,26 @@ impl Isa for Avx512 {
                 rows[at + 8] = _mm512_shuffle_f32x4::<0xdd>(even[0], even[1]).simd_into(self);
                 rows[at + 12] = _mm512_shuffle_f32x4::<0xdd>(odd[0], odd[1]).simd_into(self);
             });
+        }
+    }
+
+    /// Shares each shuffle among the vectors.
+    #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe {
+            let (a, b, c, d) = (a.into(), b.into(), c.into(), d.into());
+            let ac = _mm512_add_ps(_mm512_unpacklo_ps(a, c), _mm512_unpackhi_ps(a, c));
+            let bd = _mm512_add_ps(_mm512_unpacklo_ps(b, d), _mm512_unpackhi_ps(b, d));
+            let all = _mm512_add_ps(_mm512_unpacklo_ps(ac, bd), _mm512_unpackhi_ps(ac, bd));
+            let half = _mm256_add_ps(
+                _mm512_castps512_ps256(all),
+                _mm512_extractf32x8_ps::<1>(all),
+            );
+            std::mem::transmute(_mm_add_ps(
+                _mm256_castps256_ps128(half),
+                _mm256_extractf128_ps::<1>(half),
+            ))
         }
     }
 }
