@@ -14,8 +14,8 @@ use tremula_types::{BinaryOp, ElementType, Formula, Scalar, Term, UnaryOp};
 
 /// Large arrays from `malloc` start this far into a cache line.
 const MISALIGNMENT: usize = 16;
-const ROUNDS: usize = 7;
-const ROUND: Duration = Duration::from_millis(3);
+const ROUNDS: usize = 4;
+const ROUND: Duration = Duration::from_millis(2);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let machine = Machine::host()?;
@@ -52,9 +52,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     for _ in 0..ROUNDS {
         for (routine, memory, best, ..) in &mut cases {
-            let operands = memory
-                .each_mut()
-                .map(|map| map[MISALIGNMENT..].as_mut_ptr());
+            let mut operands = memory.each_mut().map(|map| map.as_mut_ptr());
+            for factor in &mut operands[..2] {
+                *factor = factor.wrapping_add(MISALIGNMENT);
+            }
             // SAFETY: the operands were sized for the product.
             *best = unsafe { time(routine, &operands, machine.threads, ROUND) }.min(*best);
         }

@@ -197,7 +197,7 @@ fn cut(shape: &Shape, grain: &Grain, copies: usize, threads: usize) -> [usize; 2
     });
     let time = |&[down, across]: &[usize; 2]| {
         let rows = shape.rows.div_ceil(down);
-        let columns = panels.div_ceil(across) * grain.panel;
+        let columns = shape.columns.min(panels.div_ceil(across) * grain.panel);
         (copies * down * across).div_ceil(threads) * (rows + grain.edge) * (columns + EDGE)
     };
     choices.min_by_key(time).expect("the shape is not empty")

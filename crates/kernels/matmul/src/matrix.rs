@@ -59,16 +59,16 @@ impl Matrix {
         Format::of(self.ty, || self.metadata)
     }
 
-    /// The cache lines of a part of this size, to be fetched over so many register tiles.
+    /// The cache lines of a part of this size, to be fetched over so many turns.
     #[inline]
-    pub(crate) fn fetch(self, [rows, columns]: [usize; 2], tiles: usize) -> Fetch {
+    pub(crate) fn fetch(self, [rows, columns]: [usize; 2], turns: usize) -> Fetch {
         let size = self.ty.size();
         let (run, stride, runs) = match self.strides {
             [stride, 1] => (columns, stride, rows),
             [1, stride] => (rows, stride, columns),
             _ => return Fetch::NOTHING,
         };
-        Fetch::new(self.at, run * size, stride * size as isize, runs, tiles)
+        Fetch::new(self.at, run * size, stride * size as isize, runs, turns)
     }
 }
 

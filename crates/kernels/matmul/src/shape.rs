@@ -229,3 +229,8 @@ pub fn locate<'a>(batch: &[usize], mut product: usize, index: &'a mut BatchIndex
     }
     &index[..batch.len()]
 }
+
+/// The stride along the last batch dimension.
+pub fn apart(strides: &[isize]) -> isize {
+    strides.last_chunk().map_or(0, |&[apart, _, _]| apart)
+}

@@ -117,7 +117,8 @@ unsafe fn widen_rows<S: Isa, C: Codec>(
     to: Panels,
     [mut rows, mut columns]: [usize; 2],
 ) {
-    if from.strides[0] == columns as isize && to.stride == columns && to.apart == 0 {
+    let dense = from.strides[0] == columns as isize;
+    if dense && to.stride == columns && to.apart == 0 {
         (rows, columns) = (1, rows * columns);
     }
     // Plain rows and the microkernel's panels are a fixed step from one piece to the next.
@@ -147,7 +148,15 @@ unsafe fn widen_rows<S: Isa, C: Codec>(
             }
             while column < columns {
                 let count = S::LANES.min(columns - column);
-                let value = load_some(simd, codec, line.add(column), count);
+                // A whole vector that runs on into the next row is much quicker than a partial one.
+                let value =
+                    if count < S::LANES && dense && (rows - row) * columns - column >= S::LANES {
+                        let lanes = S::f32s::from_fn(simd, |lane| lane as f32);
+                        let whole = codec.load(simd, line.add(column));
+                        lanes.simd_lt(count as f32).select(whole, simd.splat(0.0))
+                    } else {
+                        load_some(simd, codec, line.add(column), count)
+                    };
                 simd.store(to.place(row, column), value);
                 column += S::LANES;
             }

@@ -2,9 +2,12 @@
 //! columns. That suits a B that is in the cache, and an A and a C that are not.
 
 use tremula_kernel::{
-    Fetch, Level, Microkernel, Product, Rows, TILE_ROWS, Tile, for_level, opaque, prefetch,
-    prelude::*, unroll,
+    Fetch, Level, Microkernel, Product, Rows, TILE_ROWS, Tile, for_level, opaque, prelude::*,
+    unroll,
 };
+
+/// Steps between turns at fetching. Many lines at once would stall the tile.
+pub const TURN: usize = 128;
 
 /// Computes the whole panels of the rows from this one on, given A's stride.
 type StripFn = unsafe fn(&Product, usize, isize, &mut [Fetch; 2]);
@@ -34,7 +37,7 @@ impl Across {
     }
 
     /// Computes the same bits as [`Microkernel::run`], for a product of one segment whose A has
-    /// adjacent columns and rows `stride` apart. Each of `ahead` gets a turn before every tile.
+    /// adjacent columns and rows `stride` apart. Each of `ahead` gets a turn every [`TURN`] steps.
     ///
     /// # Safety
     /// As for [`Microkernel::run`].
@@ -80,17 +83,12 @@ unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
         S::enter(
             #[inline(always)]
             move |simd| {
-                let Product {
-                    depth,
-                    b_step,
-                    c_stride,
-                    ..
-                } = *product;
+                let Product { depth, b_step, .. } = *product;
                 let a = product.a.offset(row as isize * stride);
                 for panel in 0..product.columns / width {
-                    ahead.iter_mut().for_each(Fetch::turn);
-                    let c = product.c.offset(row as isize * c_stride).add(panel * width);
-                    unroll!(at < ROWS => prefetch(c.offset(at as isize * c_stride).add(width - 1)));
+                    if product.fetch_result {
+                        Tile::<S, ROWS, VECTORS>::fetch_result(product, row, panel * width);
+                    }
                     let mut tile = Tile::<S, ROWS, VECTORS>::zero(simd);
                     let (mut k, mut b) = (0, product.b.offset(panel as isize * product.b_panel));
                     macro_rules! steps {
@@ -110,12 +108,12 @@ unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
                         };
                     }
                     steps!(1 until depth % 4);
-                    steps!(4 until depth);
-                    if product.accumulate {
-                        tile.add_matrix(c, c_stride, S::LANES);
+                    while k < depth as isize {
+                        ahead.iter_mut().for_each(Fetch::turn);
+                        let end = depth.min(k as usize + TURN);
+                        steps!(4 until end);
                     }
-                    tile.finish(&product.finish, row, panel * width, S::LANES);
-                    tile.store(c, c_stride, S::LANES);
+                    tile.complete(product, row, panel * width, S::LANES);
                 }
             },
         )

@@ -20,10 +20,20 @@ pub fn step(rows: f64, vectors: f64) -> f64 {
         .max(LATENCY)
 }
 
+/// What a row of so many columns costs for its last vector, which only AVX-512 stores in part
+/// with one instruction.
+pub fn partial_store(columns: usize, lanes: usize) -> f64 {
+    match (columns % lanes, lanes) {
+        (0, _) => 0.0,
+        (_, 16) => 1.0,
+        _ => 5.0,
+    }
+}
+
 /// Turning one vector of a type into floats, beyond loading it.
 pub fn decode(ty: ElementType) -> f64 {
     match ty.size() {
-        1 => 3.0,
+        1 => 2.5,
         2 => 0.4,
         _ => 0.0,
     }
@@ -33,9 +43,10 @@ pub fn decode(ty: ElementType) -> f64 {
 pub fn widen(ty: ElementType, strides: [isize; 2], size: [usize; 2], machine: &Machine) -> f64 {
     let [rows, columns] = size.map(|it| it as f64);
     let [down, across] = size.map(|it| it.div_ceil(machine.level.lanes()) as f64);
+    let lanes = machine.level.lanes() as f64;
     match strides {
         [_, 1] => rows * (across * (1.3 + decode(ty)) + 2.0),
-        [1, _] => down * across * machine.level.lanes() as f64 * (3.0 + decode(ty)),
+        [1, _] => down * across * lanes * (lanes.log2() + decode(ty)),
         _ => rows * (columns * 1.2 + across * (1.0 + decode(ty)) + 8.0),
     }
 }
@@ -63,7 +74,7 @@ pub fn output(shape: &Shape) -> f64 {
 /// Reading so many bytes of an operand that is too large to stay in a core's own caches.
 pub fn read(bytes: f64, machine: &Machine) -> f64 {
     if bytes > machine.l2 as f64 {
-        bytes / 16.0
+        bytes / (12 + machine.level.lanes()) as f64
     } else {
         0.0
     }

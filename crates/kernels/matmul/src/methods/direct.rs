@@ -5,21 +5,25 @@ use tremula_kernel::{
     Buffers, Kernel, Machine, Routine, Tile, for_level, prelude::*, share, unroll,
 };
 
+use tremula_types::ElementType;
+
 use super::{Candidate, cost, float_bytes};
 use crate::{
     Copier, Finisher, Matrix, Panels, Sums, grid,
-    shape::{Factor, OUTPUT, Shape, locate},
+    shape::{Factor, OUTPUT, Shape, apart, locate},
 };
 
 /// The greatest depth that one sum may have within the error bound.
 const MOST_DEPTH: usize = 512;
 
-/// A run of float matrices with adjacent columns.
+/// A run of float matrices.
 #[derive(Clone, Copy)]
 struct Stack {
     at: *mut f32,
     /// Floats between rows.
     stride: isize,
+    /// Floats between columns. Only A may have other than one.
+    step: isize,
     /// Floats between matrices.
     apart: isize,
 }
@@ -41,13 +45,17 @@ struct Run {
 type Choice = ([usize; 2], unsafe fn(&Run));
 
 /// The tiles that can compute a product of this size.
-fn tiles<S: Isa>([rows, depth, columns]: [usize; 3]) -> Vec<Choice> {
+fn tiles<S: Isa>([rows, depth, columns]: [usize; 3], a_step: isize) -> Vec<Choice> {
     macro_rules! tiles {
         ($short:literal, $depth:literal: $($rows:literal x $vectors:literal)*) => {
             vec![$(([$rows, $vectors], multiply::<S, $rows, $vectors, $short, $depth> as _)),*]
         };
     }
-    let mut tiles: Vec<Choice> = match (columns < S::LANES, rows, depth) {
+    let mut tiles: Vec<Choice> = match (
+        columns < S::LANES,
+        rows,
+        if a_step == 1 { depth } else { 0 },
+    ) {
         (true, ..=4, 2) => tiles!(true, 2: 1 x 1  2 x 1  3 x 1  4 x 1),
         (true, ..=4, 3) => tiles!(true, 3: 1 x 1  2 x 1  3 x 1  4 x 1),
         (true, ..=4, 4) => tiles!(true, 4: 1 x 1  2 x 1  3 x 1  4 x 1),
@@ -56,6 +64,11 @@ fn tiles<S: Isa>([rows, depth, columns]: [usize; 3]) -> Vec<Choice> {
             1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  8 x 1  1 x 2  2 x 2  3 x 2  4 x 2  5 x 2  6 x 2
             1 x 3  2 x 3  3 x 3  1 x 4  2 x 4),
     };
+    if const { S::LEVEL.registers() >= 32 } && columns > S::LANES {
+        let larger: Vec<Choice> = tiles!(false, 0:
+            7 x 2  8 x 2  4 x 3  5 x 3  6 x 3  7 x 3  8 x 3  3 x 4  4 x 4  5 x 4  6 x 4  4 x 5  5 x 5);
+        tiles.extend(larger);
+    }
     let least = if columns < S::LANES && rows <= 4 {
         rows
     } else {
@@ -81,33 +94,44 @@ impl Direct {
             ..
         } = *shape;
         let fits = |a: usize, b: usize, bytes| a.saturating_mul(b) <= bytes / size_of::<f32>();
-        let small =
-            fits(depth, columns, machine.l1 / 2) && fits(rows, depth.max(columns), machine.l2 / 8);
+        let lanes = machine.level.lanes();
+        // Wide tiles use whole cache lines of B, and so can do with less of it staying in the cache.
+        let small = fits(depth, columns, machine.l1 * lanes * lanes / 128)
+            && fits(rows, depth.max(columns), machine.l2 / 8);
         if !small || !(1..=MOST_DEPTH).contains(&depth) {
             return None;
         }
-        let lanes = machine.level.lanes();
         let vectors = columns.div_ceil(lanes);
         let time = |&([height, width], _): &Choice| {
             let tiles = (rows.div_ceil(height) * vectors.div_ceil(width)) as f64;
             let (height, width) = (height as f64, width as f64);
             // The tiles of a shallow product overlap in time, so latency counts for less.
+            // A vector of B that lies across two cache lines takes two loads.
+            let loads = height + width * (1.0 + lanes as f64 / 16.0);
             let issue = (height * width / 2.0)
-                .max((height + width) / 2.0)
+                .max(loads / 2.0)
                 .max((height * width + height + width + 3.0) / 4.0);
             let steps =
                 (depth as f64 * issue).max((depth as f64 - 8.0) * cost::step(height, width));
-            tiles * (steps + 4.0 + height * width / 2.0)
+            // Of tiles that are otherwise as quick, the one with fewer loads waits less.
+            tiles * (steps * (0.96 + 0.1 * loads / issue) + 8.0 + height * width / 2.0)
         };
-        let tile = for_level!(machine.level, S => tiles::<S>([rows, depth, columns]))
+        let copied = copied(shape);
+        let a_step = if copied[0] {
+            1
+        } else {
+            shape.a.matrix_strides()[1]
+        };
+        let tile = for_level!(machine.level, S => tiles::<S>([rows, depth, columns], a_step))
             .into_iter()
             .min_by(|a, b| time(a).total_cmp(&time(b)))?;
-        let copy = |factor: &Factor, size: [usize; 2]| match factor.is_float_rows() {
-            true => 0.0,
-            false if stacks(&factor.strides, size[0]) => cost::widen_factor(factor, size, machine),
-            false => cost::widen_factor(factor, size, machine) + cost::CALL,
+        let copy = |factor: &Factor, copied: bool, size: [usize; 2]| match copied {
+            false => 0.0,
+            true if stacks(&factor.strides, size[0]) => cost::widen_factor(factor, size, machine),
+            true => cost::widen_factor(factor, size, machine) + cost::CALL,
         };
-        let copies = copy(&shape.a, [rows, depth]) + copy(&shape.b, [depth, columns]);
+        let copies =
+            copy(&shape.a, copied[0], [rows, depth]) + copy(&shape.b, copied[1], [depth, columns]);
         let plain = shape.epilogue.is_none()
             && shape.c.ty.size() == 4
             && shape.c.strides.last() == Some(&1);
@@ -127,6 +151,11 @@ impl Direct {
     }
 }
 
+/// Whether A and B have to be copied. A's elements are read one at a time, so any strides will do.
+fn copied(shape: &Shape) -> [bool; 2] {
+    [shape.a.ty != ElementType::Float, !shape.b.is_float_rows()]
+}
+
 /// Whether, along the last batch dimension, each matrix's rows continue those of the one before.
 fn stacks(strides: &[isize], rows: usize) -> bool {
     strides
@@ -139,11 +168,6 @@ fn completes_at_once(shape: &Shape) -> bool {
     extras
         .chain([&shape.c])
         .all(|it| stacks(&it.strides, shape.rows))
-}
-
-/// The stride along the last batch dimension.
-fn apart(strides: &[isize]) -> isize {
-    strides.last_chunk().map_or(0, |&[apart, _, _]| apart)
 }
 
 impl Candidate for Direct {
@@ -162,8 +186,8 @@ impl Candidate for Direct {
             ..
         } = shape;
         let floats = [
-            usize::from(!shape.a.is_float_rows()) * rows * depth,
-            usize::from(!shape.b.is_float_rows()) * depth * columns,
+            usize::from(copied(&shape)[0]) * rows * depth,
+            usize::from(copied(&shape)[1]) * depth * columns,
             usize::from(in_place.is_none()) * rows * columns,
         ];
         let all = rows * depth + depth * columns + rows * columns;
@@ -208,20 +232,22 @@ struct Batch {
 }
 
 impl Batch {
-    /// `count` matrices of a factor from `first` on, copied to `to` unless they will do as they are.
+    /// `count` matrices of A or of B from `first` on, copied to `to` unless they will do as they are.
     unsafe fn stack(
         &self,
-        factor: &Factor,
+        which: usize,
         first: Matrix,
         count: usize,
         size: [usize; 2],
         to: *mut u8,
     ) -> Stack {
+        let factor = [&self.shape.a, &self.shape.b][which];
         let apart = apart(&factor.strides);
-        if factor.is_float_rows() {
+        if !copied(&self.shape)[which] {
             return Stack {
                 at: first.at.cast(),
                 stride: first.strides[0],
+                step: first.strides[1],
                 apart,
             };
         }
@@ -250,6 +276,7 @@ impl Batch {
         Stack {
             at,
             stride: columns as isize,
+            step: 1,
             apart,
         }
     }
@@ -295,11 +322,13 @@ impl Kernel for Batch {
                 output if self.in_place => Stack {
                     at: output.at.cast(),
                     stride: output.strides[0],
+                    step: 1,
                     apart: apart(&c.strides),
                 },
                 _ => Stack {
                     at: own.cast(),
                     stride: dense[0],
+                    step: 1,
                     apart: dense[1],
                 },
             };
@@ -310,8 +339,8 @@ impl Kernel for Batch {
                     rows,
                     depth,
                     columns,
-                    a: self.stack(a, a.matrix(buffers, index), count, [rows, depth], scratch),
-                    b: self.stack(b, b.matrix(buffers, index), count, [depth, columns], b_copy),
+                    a: self.stack(0, a.matrix(buffers, index), count, [rows, depth], scratch),
+                    b: self.stack(1, b.matrix(buffers, index), count, [depth, columns], b_copy),
                     sums,
                     dense: (rows == 1 || sums.stride == dense[0])
                         && (count == 1 || sums.apart == dense[1]),
@@ -360,6 +389,7 @@ unsafe fn multiply<
     } else {
         (rows, depth)
     };
+    let a_step = if DEPTH > 0 { 1 } else { a.step };
     // A whole vector may be stored at any address up to this one.
     let limit = match dense {
         true => sums
@@ -402,7 +432,10 @@ unsafe fn multiply<
                                 false => simd.load(from_b.add(lane(vector))),
                             },
                         );
-                        (from_a, from_b) = (from_a.add(1), from_b.wrapping_offset(b.stride));
+                        (from_a, from_b) = (
+                            from_a.wrapping_offset(a_step),
+                            from_b.wrapping_offset(b.stride),
+                        );
                     }
                     let to = sums_at.offset(row as isize * sums.stride).add(column);
                     let row_at = |row: usize| to.offset(row as isize * sums.stride);

@@ -54,7 +54,7 @@ impl Dot {
         // The shorter side stays in the first-level cache while the longer one passes.
         let short = rows.min(columns).min(48);
         let most_depth = (machine.l1 * 3 / 16 / short)
-            .clamp(256, 4096)
+            .clamp(256, 256 * lanes)
             .next_multiple_of(lanes);
         let block_depth = even_block(depth, most_depth, lanes);
         let long = if copy[usize::from(!tall)] {
@@ -88,7 +88,9 @@ impl Dot {
         } else {
             cost::decode(shape.b.ty)
         };
-        let step = cost::step(height, COLUMNS as f64) + COLUMNS as f64 * decode;
+        // The longer side's vectors may lie across two cache lines, and then take two loads.
+        let split = if tall { height } else { COLUMNS as f64 } * lanes as f64 / 64.0;
+        let step = cost::step(height, COLUMNS as f64) + split + COLUMNS as f64 * decode;
         let tile = depth.div_ceil(lanes) as f64 * step + depth_blocks * (10.0 + 5.0 * height);
         let arithmetic = strips * columns.div_ceil(COLUMNS) as f64 * tile;
         let b_strides = [shape.b.matrix_strides()[1], shape.b.matrix_strides()[0]];

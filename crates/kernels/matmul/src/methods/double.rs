@@ -1,6 +1,8 @@
 //! The packed method for doubles, which need no widening and have a register tile of their own.
 
-use tremula_kernel::{Machine, Routine, TILE_ROWS, for_level, prelude::*, unroll};
+use std::mem;
+
+use tremula_kernel::{Level, Machine, Routine, TILE_ROWS, for_level, prelude::*, unroll};
 use tremula_moves::BlockCopy;
 use tremula_types::ElementType;
 
@@ -11,15 +13,24 @@ use crate::{
     shape::Shape,
 };
 
-/// Computes up to [`TILE_ROWS`] rows of a job by one panel of its B, adding to the sums or not.
-type TileFn = unsafe fn(&Job, bool);
+/// A few rows of A, and the panels of B that they cross.
+struct Strip {
+    a: Matrix,
+    b: Matrix,
+    /// Doubles from one panel to the next.
+    b_panel: usize,
+    depth: usize,
+    columns: usize,
+    sums: Matrix,
+    accumulate: bool,
+}
 
 pub struct Double {
     /// By the number of rows.
-    tiles: [TileFn; TILE_ROWS],
+    strips: [unsafe fn(&Strip); TILE_ROWS],
     /// Depth and columns of a block of B.
     block: [usize; 2],
-    /// Whether B's whole panels are read where they lie, which pays when each is read once.
+    /// Whether B is read where it lies, which pays when it is small or few rows meet it.
     in_place: bool,
     grain: Grain,
     cycles: f64,
@@ -34,12 +45,14 @@ impl Double {
             columns,
             ..
         } = *shape;
-        // Two vectors of doubles.
-        let panel = machine.level.lanes();
+        let panel = machine.level.lanes() / 2 * vectors(machine.level);
         let adjacent = shape.b.matrix_strides()[1] == 1;
-        let in_place = adjacent && rows <= TILE_ROWS;
+        let small =
+            depth.saturating_mul(shape.b.matrix_strides()[0].unsigned_abs()) <= machine.l1 / 8;
+        let in_place = adjacent && (small || rows <= 4 * TILE_ROWS);
         let (most_depth, bytes) = match rows {
-            _ if in_place && columns > 8 * panel => (8, machine.l2 / 4),
+            // A few rows of B at a time make streams that the processor follows.
+            _ if in_place && !small && columns > 8 * panel => (8, machine.l2 / 4),
             ..48 => (64, machine.l1),
             _ => (256, machine.l2 / 2),
         };
@@ -49,16 +62,19 @@ impl Double {
             .min(1024)
             .next_multiple_of(panel);
         let strips = rows.div_ceil(TILE_ROWS) as f64;
-        let steps = strips * columns.div_ceil(panel) as f64 * cost::step(rows as f64 / strips, 2.0);
+        let vectors = columns.min(panel).div_ceil(machine.level.lanes() / 2);
+        let steps = strips
+            * columns.div_ceil(panel) as f64
+            * cost::step(rows as f64 / strips, vectors as f64);
         let copy = if in_place {
             0.0
         } else {
-            columns as f64 * if adjacent { 0.5 } else { 1.5 }
+            columns as f64 * if adjacent { 0.3 } else { 1.0 }
         };
         let each = depth as f64 * (steps + copy) + cost::JOB + cost::output(shape);
         Self {
-            tiles: for_level!(machine.level, S => [
-                tile::<S, 1>, tile::<S, 2>, tile::<S, 3>, tile::<S, 4>, tile::<S, 5>, tile::<S, 6>,
+            strips: for_level!(machine.level, S => [
+                strip::<S, 1>, strip::<S, 2>, strip::<S, 3>, strip::<S, 4>, strip::<S, 5>, strip::<S, 6>,
             ]),
             block: [block_depth, block_columns],
             in_place,
@@ -100,40 +116,32 @@ impl Multiplier for Double {
 
     unsafe fn multiply(&self, job: &Job, scratch: *mut u8) {
         let panel = self.grain.panel;
-        let copies = Matrix::new(scratch, ElementType::Double, [panel as isize, 1]);
-        let copied = if self.in_place {
-            job.columns - job.columns % panel
-        } else {
-            0
-        };
         for (start, depth) in blocks(job.depth, self.block[0]) {
-            let panel_at = |column: usize| match column < copied {
-                true => job.b.moved(start, column),
-                false => copies.offset((column * depth) as isize),
-            };
+            let (mut b, mut b_panel) = (job.b.moved(start, 0), panel);
             // SAFETY: the grain makes a job one block wide, and the scratch holds a block.
             unsafe {
-                for (column, columns) in blocks(job.columns, panel).skip(copied / panel) {
-                    let to = panel_at(column);
-                    if columns < panel {
-                        to.at.cast::<f64>().write_bytes(0, depth * panel);
-                    }
-                    self.copy
-                        .run(job.b.moved(start, column).at, to.at, depth, columns);
-                }
-                for (row, rows) in blocks(job.rows, TILE_ROWS) {
-                    let mut part = Job {
-                        a: job.a.moved(row, start),
-                        depth,
-                        ..*job
-                    };
+                if !self.in_place {
+                    let copy = Matrix::new(scratch, ElementType::Double, [panel as isize, 1]);
                     for (column, columns) in blocks(job.columns, panel) {
-                        (part.b, part.sums, part.columns) =
-                            (panel_at(column), job.sums.moved(row, column), columns);
-                        self.tiles[rows - 1](&part, start > 0);
+                        let to = copy.offset((column * depth) as isize);
+                        self.copy.run(b.moved(0, column).at, to.at, depth, columns);
                     }
+                    (b, b_panel) = (copy, panel * depth);
+                }
+                for (row, rows) in blocks(job.rows, even_block(job.rows, TILE_ROWS, 1)) {
+                    let (a, sums) = (job.a.moved(row, start), job.sums.moved(row, 0));
+                    let (columns, accumulate) = (job.columns, start > 0);
+                    self.strips[rows - 1](&Strip {
+                        a,
+                        b,
+                        b_panel,
+                        depth,
+                        columns,
+                        sums,
+                        accumulate,
+                    });
                     if start + depth == job.depth {
-                        job.complete(job.sums.moved(row, 0), [row, 0], [rows, job.columns]);
+                        job.complete(sums, [row, 0], [rows, columns]);
                     }
                 }
             }
@@ -141,41 +149,106 @@ impl Multiplier for Double {
     }
 }
 
-unsafe fn tile<S: Isa, const ROWS: usize>(job: &Job, accumulate: bool) {
-    let (mut a, mut b) = (job.a.at.cast::<f64>(), job.b.at.cast::<[S::f64s; 2]>());
-    // SAFETY: the caller vouches for `ROWS` rows of A and of the sums, and for a whole panel of B.
-    // A vector is laid out as its lanes.
+/// Vectors in a row of a panel.
+const fn vectors(level: Level) -> usize {
+    level.registers() / 8
+}
+
+unsafe fn strip<S: Isa, const ROWS: usize>(strip: &Strip) {
+    let (lanes, widest) = (S::LANES / 2, vectors(S::LEVEL));
+    // SAFETY: each tile lies within the strip, for which the caller vouches.
     unsafe {
         S::enter(
             #[inline(always)]
             move |simd| {
-                let mut sums = [[S::f64s::splat(simd, 0.0); 2]; ROWS];
-                for _ in 0..job.depth {
-                    let right = b.read_unaligned();
-                    unroll!(row < ROWS => {
-                        let left = S::f64s::splat(simd, *a.offset(row as isize * job.a.strides[0]));
-                        unroll!(at < 2 => sums[row][at] = left.mul_add(right[at], sums[row][at]));
-                    });
-                    a = a.wrapping_offset(job.a.strides[1]);
-                    b = b.cast::<f64>().wrapping_offset(job.b.strides[0]).cast();
-                }
-                unroll!(row < ROWS => {
-                    let to = job.sums.at.cast::<f64>().offset(row as isize * job.sums.strides[0]);
-                    let mut sums = sums[row];
-                    if job.columns == S::LANES {
-                        if accumulate {
-                            let before = to.cast::<[S::f64s; 2]>().read_unaligned();
-                            unroll!(at < 2 => sums[at] += before[at]);
+                let mut b = strip.b.at.cast::<f64>();
+                for (column, columns) in blocks(strip.columns, lanes * widest) {
+                    let last = (columns - 1) % lanes + 1;
+                    match columns.div_ceil(lanes) {
+                        4 if widest == 4 && last == lanes => {
+                            tile::<S, ROWS, 4>(simd, strip, b, column, lanes)
                         }
-                        to.cast::<[S::f64s; 2]>().write_unaligned(sums);
-                    } else {
-                        let lanes = sums.iter().flat_map(|vector| vector.as_slice());
-                        for (column, &sum) in lanes.take(job.columns).enumerate() {
-                            *to.add(column) = if accumulate { sum + *to.add(column) } else { sum };
+                        4 if widest == 4 => tile::<S, ROWS, 4>(simd, strip, b, column, last),
+                        3 if widest == 4 => tile::<S, ROWS, 3>(simd, strip, b, column, last),
+                        2 if widest == 2 && last == lanes => {
+                            tile::<S, ROWS, 2>(simd, strip, b, column, lanes)
                         }
+                        2 => tile::<S, ROWS, 2>(simd, strip, b, column, last),
+                        _ => tile::<S, ROWS, 1>(simd, strip, b, column, last),
                     }
-                });
+                    b = b.wrapping_add(strip.b_panel);
+                }
             },
         )
+    }
+}
+
+/// Computes the tile at `column` from the panel `b`. Its last vector has `last` lanes.
+#[inline(always)]
+unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    strip: &Strip,
+    mut b: *const f64,
+    column: usize,
+    last: usize,
+) {
+    let (lanes, zero) = (S::LANES / 2, S::f64s::splat(simd, 0.0));
+    let Strip {
+        a:
+            Matrix {
+                at: a,
+                strides: [a_stride, a_step],
+                ..
+            },
+        b: Matrix {
+            strides: [b_step, _],
+            ..
+        },
+        ..
+    } = *strip;
+    // SAFETY: the caller vouches for the tile. A double is moved as two floats.
+    unsafe {
+        macro_rules! load {
+            ($row:expr, $vector:expr) => {{
+                let from = $row.add($vector * lanes).cast::<f32>();
+                let whole = $vector + 1 < VECTORS || last == lanes;
+                mem::transmute_copy::<Vector<S>, S::f64s>(&if whole {
+                    simd.load(from)
+                } else {
+                    simd.load_first(from, 2 * last)
+                })
+            }};
+        }
+        let (mut sums, mut a) = ([[zero; VECTORS]; ROWS], a.cast::<f64>());
+        for _ in 0..strip.depth {
+            let mut right = [zero; VECTORS];
+            unroll!(at < VECTORS => right[at] = load!(b, at));
+            unroll!(row < ROWS => {
+                let left = S::f64s::splat(simd, *a.offset(row as isize * a_stride));
+                unroll!(at < VECTORS => sums[row][at] = left.mul_add(right[at], sums[row][at]));
+            });
+            (a, b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
+        }
+        let (first, stride, accumulate) = (
+            strip.sums.at.cast::<f64>().add(column),
+            strip.sums.strides[0],
+            strip.accumulate,
+        );
+        for (row, sums) in sums.into_iter().enumerate() {
+            let line = first.offset(row as isize * stride);
+            for (at, sum) in sums.into_iter().enumerate() {
+                let sum = if accumulate {
+                    sum + load!(line, at)
+                } else {
+                    sum
+                };
+                let (to, sum) = (line.add(at * lanes).cast(), mem::transmute_copy(&sum));
+                if at + 1 < VECTORS || last == lanes {
+                    simd.store(to, sum);
+                } else {
+                    simd.store_first(to, 2 * last, sum);
+                }
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ mod cost;
 pub mod direct;
 pub mod dot;
 pub mod double;
+mod folded;
 pub mod packed;
 pub mod stream;
 

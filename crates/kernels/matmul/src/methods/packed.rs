@@ -3,16 +3,25 @@
 
 use tremula_kernel::{Fetch, Machine, Microkernel, Product, Routine, Rows, TILE_ROWS, share};
 
-use super::{Candidate, across::Across, blocks, cost, even_block, float_bytes};
+use tremula_types::ElementType;
+
+use super::{
+    Candidate,
+    across::{Across, TURN},
+    blocks, cost, even_block, float_bytes,
+    folded::Folded,
+};
 use crate::{
     Copier, Matrix, Panels, Sums,
     grid::{self, Grain, Job, Multiplier, padded},
     prepack::prepack,
-    shape::{Factor, Shape},
+    shape::{Factor, Shape, apart},
 };
 
 /// Up to this many rows, B's traffic costs more than A's or C's.
 const FEW_ROWS: usize = 8 * TILE_ROWS;
+/// Up to this many rows, A stays near the core while each prepacked panel meets all of it.
+const PANEL_ROWS: usize = 256;
 /// Multiply-adds in a group of rows, enough to hide the calls that it takes.
 const GROUP_WORK: usize = 1 << 18;
 /// Blocks whose sums may be added one after another within the error bound.
@@ -40,15 +49,19 @@ pub struct Packed {
     b: Route,
     /// Depth and columns of a block of B.
     block: [usize; 2],
-    /// Whether A and B are large enough to come from beyond the core's own caches.
-    far: [bool; 2],
-    /// Whether each panel meets all the rows in turn, which suits few rows and prepacked panels.
+    /// Whether A, B and C are large enough to come from beyond the core's own caches.
+    far: [bool; 3],
+    /// Elements from A and B to those of the next product in the batch.
+    apart: [isize; 2],
+    /// Whether each panel meets all of a job's rows in turn, which suits prepacked panels.
     by_panel: bool,
     /// Rows of A that are fetched, widened, multiplied and completed together.
     group: usize,
     grain: Grain,
     cycles: f64,
     tiles: Across,
+    /// The tiles to use instead, for a B that is copied whole.
+    folded: Option<Folded>,
     copier: Copier,
 }
 
@@ -64,6 +77,19 @@ impl Route {
 
 impl Packed {
     pub fn new(shape: &Shape, machine: &Machine) -> Self {
+        let plain = Self::with(None, shape, machine);
+        let narrow = shape.columns < 4 * machine.level.lanes() && shape.depth >= 8;
+        match Folded::of(machine.level).filter(|_| narrow) {
+            Some(tiles) => {
+                let folded = Self::with(Some(tiles), shape, machine);
+                let better = [false, true, folded.cycles < plain.cycles][knob("FOLD", 2)];
+                if better { folded } else { plain }
+            }
+            None => plain,
+        }
+    }
+
+    fn with(folded: Option<Folded>, shape: &Shape, machine: &Machine) -> Self {
         let Shape {
             rows,
             depth,
@@ -74,17 +100,21 @@ impl Packed {
         let Microkernel { lanes, panel, .. } = *tiles.kernel;
         let b_span = depth.saturating_mul(shape.b.matrix_strides()[0].unsigned_abs());
         let a = Route::of(&shape.a, true);
-        let b = Route::of(
-            &shape.b,
-            b_span <= knob("IP", machine.l1 / 8) && columns.is_multiple_of(lanes),
-        );
+        let b = match folded {
+            Some(_) => Route::Copied,
+            None => Route::of(
+                &shape.b,
+                b_span <= knob("IP", machine.l1 / 8) && columns.is_multiple_of(lanes),
+            ),
+        };
 
         // With few rows there is little arithmetic to hide a copy behind. It is cheapest when it
         // reads long runs and its block stays in the first-level cache.
         let few_rows = rows <= FEW_ROWS;
         let long_runs = shape.b.matrix_strides()[1] == 1 && columns > 4 * panel;
         let (most_depth, block_bytes) = match b {
-            Route::Copied if few_rows => (if long_runs { 64 } else { 256 }, machine.l1),
+            _ if folded.is_some() => (64 * lanes, usize::MAX),
+            Route::Copied if few_rows => (if long_runs { 32 } else { 256 }, machine.l1 / 2),
             Route::Copied if rows <= 4 * FEW_ROWS => {
                 (if long_runs { 128 } else { 256 }, machine.l2 / 4)
             }
@@ -94,29 +124,50 @@ impl Packed {
         let block_depth = even_block(depth, knob("KC", most_depth), 8);
         let panels = (block_bytes / (block_depth * panel * size_of::<f32>())).clamp(1, 512 / panel);
         let block_columns = knob("NC", panels * panel).min(columns.next_multiple_of(panel));
-        let by_panel = b == Route::Prepacked && rows <= knob("BP", FEW_ROWS);
-        // Adjacent rows are read in whole cache lines only by a tall group.
-        let group = match by_panel || (a == Route::Copied && shape.a.matrix_strides()[1] != 1) {
-            true => FEW_ROWS,
-            false => (GROUP_WORK / (block_depth * block_columns)).clamp(1, FEW_ROWS),
+        let large_b = depth.saturating_mul(columns) > knob("LB", machine.l2 / 8);
+        let by_panel = b == Route::Prepacked && (rows <= PANEL_ROWS || large_b);
+        let in_place =
+            shape.in_place(Sums::Finished).is_some() && depth <= MOST_BLOCKS * block_depth;
+        let worth_a_call = GROUP_WORK * lanes / 8 / (block_depth * block_columns);
+        let group = match a {
+            // Adjacent rows are read in whole cache lines only by a tall group.
+            Route::Copied if by_panel || shape.a.matrix_strides()[1] != 1 => FEW_ROWS,
+            Route::Copied => worth_a_call.clamp(1, FEW_ROWS),
+            _ if by_panel => PANEL_ROWS,
+            // Sums that still have a way to go should not outgrow the first-level cache.
+            _ if shape.epilogue.is_some() || !in_place => (2 * worth_a_call)
+                .clamp(1, machine.l1 / 4 / block_columns.min(columns) + 1)
+                .min(4 * FEW_ROWS),
+            _ => (2 * worth_a_call).clamp(1, 4 * FEW_ROWS),
         };
 
         // A job's sums are read again for each block of the depth, so they should stay near.
-        let most_rows = knob("MT", 1024);
+        let most_rows = knob(
+            "MT",
+            match by_panel {
+                true => (machine.l2 / 16 / block_depth).clamp(2 * FEW_ROWS, PANEL_ROWS),
+                false => 1024,
+            },
+        );
+
         let near = machine.l2 / 16 / rows.min(most_rows);
-        let most_columns = knob("NT", near.clamp(256, 2048)).next_multiple_of(block_columns);
-        let far = |factor: &Factor, elements: usize| {
-            let bytes = shape.products() as f64 * elements as f64 * factor.ty.size() as f64;
-            factor.constant || bytes > machine.l2 as f64 / 4.0
+        let most_columns = knob("NT", near.clamp(if in_place { 1024 } else { 256 }, 2048))
+            .next_multiple_of(block_columns);
+        let far = |ty: ElementType, rows: usize, columns: usize| {
+            shape.products() as f64 * rows as f64 * columns as f64 * ty.size() as f64
+                > machine.l2 as f64 / 4.0
         };
         let mut packed = Self {
             a,
             b,
             block: [block_depth, block_columns],
             far: [
-                far(&shape.a, rows * depth) && knob("FA", 1) == 1,
-                far(&shape.b, depth * columns) && knob("FB", 1) == 1,
+                (shape.a.constant || far(shape.a.ty, rows, depth)) && knob("FA", 1) == 1,
+                (shape.b.constant || far(shape.b.ty, depth, columns)) && knob("FB", 1) == 1,
+                far(shape.c.ty, rows, columns) && knob("FC", 1) == 1,
             ],
+            apart: [&shape.a, &shape.b]
+                .map(|factor| apart(&factor.strides) * knob("AP", 1) as isize),
             by_panel,
             group: knob("GROUP", group.next_multiple_of(TILE_ROWS)),
             grain: Grain {
@@ -129,13 +180,26 @@ impl Packed {
                         64
                     },
                 ],
-                panel,
-                edge: knob("EDGE", [2, 6, 12][b as usize]),
+                panel: if folded.is_some() {
+                    block_columns
+                } else {
+                    panel
+                },
+                edge: knob(
+                    "EDGE",
+                    match b {
+                        // Enough rows hide the fetching of B, and a cut between rows leaves them with the core that
+                        // has them from the step before.
+                        Route::Prepacked if rows >= 2 * FEW_ROWS => 0,
+                        _ => [2, 6, 12][b as usize],
+                    },
+                ),
                 depth: MOST_BLOCKS * block_depth,
                 sums: Sums::Finished,
             },
             cycles: 0.0,
             tiles,
+            folded,
             copier: Copier::of(machine.level),
         };
         packed.cycles = shape.products() as f64 * packed.estimate(shape, machine);
@@ -155,11 +219,7 @@ impl Packed {
         let column_blocks = columns.div_ceil(self.block[1]) as f64;
         let tile = |columns: usize| {
             let (height, vectors) = (rows as f64 / strips, columns.div_ceil(lanes) as f64);
-            let ragged = if columns.is_multiple_of(lanes) {
-                0.0
-            } else {
-                5.0 * height
-            };
+            let ragged = height * cost::partial_store(columns, lanes);
             depth as f64 * cost::step(height, vectors)
                 + depth_blocks * (16.0 + height * vectors + ragged)
         };
@@ -168,14 +228,22 @@ impl Packed {
         } else {
             tile(columns % panel)
         };
-        let arithmetic = strips * ((columns / panel) as f64 * tile(panel) + last);
+        let arithmetic = strips
+            * match &self.folded {
+                Some(folded) => {
+                    depth_blocks
+                        * folded.cycles(rows as f64 / strips, [depth.min(self.block[0]), columns])
+                }
+                None => (columns / panel) as f64 * tile(panel) + last,
+            };
         let copy_a = match self.a {
             Route::Copied => column_blocks * cost::widen_factor(&shape.a, [rows, depth], machine),
             _ => 0.0,
         };
         let (copy_b, b_size) = match self.b {
             Route::Copied => (
-                cost::widen_factor(&shape.b, [depth, columns], machine),
+                cost::widen_factor(&shape.b, [depth, columns], machine)
+                    * if self.folded.is_some() { 2.0 } else { 1.0 },
                 shape.b.ty.size(),
             ),
             _ => (0.0, size_of::<f32>()),
@@ -184,7 +252,13 @@ impl Packed {
         let calls =
             depth_blocks * column_blocks * rows.div_ceil(self.group) as f64 * 3.0 * cost::CALL;
         let copies = copy_a + copy_b * rows.div_ceil(self.grain.most[0]) as f64;
-        arithmetic.max(read) + copies + calls + cost::JOB + cost::output(shape)
+        // Only a prepacked B is fetched evenly enough to hide behind the arithmetic.
+        let waiting = if self.b == Route::Prepacked {
+            0.0
+        } else {
+            read
+        };
+        arithmetic.max(read) + waiting + copies + calls + cost::JOB + cost::output(shape)
     }
 
     fn panel_floats(&self) -> usize {
@@ -201,25 +275,38 @@ impl Packed {
         }
     }
 
-    /// The lines of the block that follows the one at `start` and `column`.
-    fn next_block(&self, job: &Job, start: usize, column: usize, tiles: usize) -> Fetch {
-        let (start, column) = match column + self.block[1] {
-            next if next < job.columns => (start, next),
-            _ => (start + self.block[0], 0),
+    /// Where the block after the one at `start` and `column` starts, if the job has one.
+    fn following(&self, job: &Job, start: usize, column: usize) -> Option<(usize, usize)> {
+        match column + self.block[1] {
+            next if next < job.columns => Some((start, next)),
+            _ => Some((start + self.block[0], 0)).filter(|&(start, _)| start < job.depth),
+        }
+    }
+
+    /// The lines of B's following block, or else of the next product's first.
+    fn next_block(&self, job: &Job, following: Option<(usize, usize)>, turns: usize) -> Fetch {
+        let beyond = if following.is_some() {
+            0
+        } else {
+            self.apart[1]
         };
-        if !self.far[1] || start >= job.depth {
+        if !self.far[1] || (following.is_none() && beyond == 0) {
             return Fetch::NOTHING;
         }
+        let (start, column) = following.unwrap_or_default();
         let size = [
             self.block[0].min(job.depth - start),
             self.block[1].min(job.columns - column),
         ];
-        let (b, panel) = (job.b.moved(start, column), self.tiles.kernel.panel);
+        let (b, panel) = (
+            job.b.moved(start, column).offset(beyond),
+            self.tiles.kernel.panel,
+        );
         if self.b == Route::Prepacked {
             let panels = Matrix::floats(b.at.cast(), b.strides[1] as usize * panel);
-            panels.fetch([size[1].div_ceil(panel), size[0] * panel], tiles)
+            panels.fetch([size[1].div_ceil(panel), size[0] * panel], turns)
         } else {
-            b.fetch(size, tiles)
+            b.fetch(size, turns)
         }
     }
 
@@ -228,7 +315,10 @@ impl Packed {
         let panel = self.tiles.kernel.panel;
         let depth = self.block[0].min(job.depth - start);
         let columns = self.block[1].min(job.columns - column);
-        let b = job.b.moved(start, column);
+        let (b, following) = (
+            job.b.moved(start, column),
+            self.following(job, start, column),
+        );
         let mut product = Product {
             columns,
             depth,
@@ -237,9 +327,16 @@ impl Packed {
             b_panel: b.strides[1] * panel as isize,
             accumulate: start > 0,
             fetch_ahead: self.by_panel,
+            next_b: following
+                .map(|(start, column)| job.b.moved(start, column).at.cast_const().cast()),
+
             ..Product::EMPTY
         };
-        if self.b == Route::Copied {
+        if let Some(folded) = &self.folded {
+            // SAFETY: the block is within the job, and the scratch starts with room for it.
+            unsafe { folded.pack(self.copier, b, [depth, columns], scratch.cast()) };
+            product.b = scratch.cast();
+        } else if self.b == Route::Copied {
             let (at, apart) = (scratch.cast(), self.panel_floats());
             let to = Panels {
                 at,
@@ -252,10 +349,14 @@ impl Packed {
             (product.b, product.b_step, product.b_panel) = (at, panel as isize, apart as isize);
         }
 
-        let tiles = |rows: usize| rows.div_ceil(TILE_ROWS) * (columns / panel).max(1);
+        let turns = |rows: usize| {
+            rows.div_ceil(TILE_ROWS)
+                * (columns / panel).max(1)
+                * (depth / 4 * 4).div_ceil(TURN).max(1)
+        };
         let mut ahead = [Fetch::NOTHING; 2];
         if !self.by_panel {
-            ahead[1] = self.next_block(job, start, column, tiles(job.rows));
+            ahead[1] = self.next_block(job, following, turns(job.rows));
         }
         let whole = start + depth == job.depth;
         // Sums that pass through the scratch once can all use its first, warm rows.
@@ -266,9 +367,13 @@ impl Packed {
             let rows = share(job.rows, groups, group);
             let (row, height) = (rows.start, rows.len());
             let mut a = job.a.moved(row, start);
+            let next_a = match following {
+                _ if rows.end < job.rows => a.moved(height, 0),
+                Some((start, _)) => job.a.moved(0, start),
+                None => job.a.offset(self.apart[0]),
+            };
             if self.far[0] {
-                let next = height.min(job.rows - rows.end);
-                ahead[0] = a.moved(height, 0).fetch([next, depth], tiles(height));
+                ahead[0] = next_a.fetch([height, depth], turns(height));
             }
             let sums = if fleeting {
                 job.sums
@@ -289,7 +394,13 @@ impl Packed {
                 if whole {
                     product.finish = job.finish(row, column);
                 }
-                if self.by_panel {
+                product.fetch_result =
+                    self.far[2] && (start > 0 || product.finish.residual.is_some());
+                if let Some(folded) = &self.folded {
+                    let dense = self.far[0] && next_a.strides == [depth as isize, 1];
+                    let bytes = usize::from(dense) * height * depth * next_a.ty.size();
+                    folded.run(&product, a.strides[0], next_a.at, bytes);
+                } else if self.by_panel {
                     self.tiles.kernel.run(&product);
                 } else {
                     self.tiles.run(&product, a.strides[0], &mut ahead);
@@ -336,6 +447,7 @@ impl Candidate for Packed {
             );
         }
         let [a, b] = [self.a, self.b].map(|it| ["in place", "prepacked", "copied"][it as usize]);
+        let b = if self.folded.is_some() { "folded" } else { b };
         let [depth, columns] = self.block;
         routine.description += &format!(", A {a}, B {b} in blocks of {depth}x{columns}");
         let (grain, cycles) = (self.grain, self.cycles);

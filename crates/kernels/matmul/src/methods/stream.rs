@@ -17,7 +17,7 @@ const STREAMS: usize = 6;
 const LONE_STREAMS: usize = 4;
 /// Terms that are added one after another, within the error bound. Sweeps divide it.
 const STRETCH: usize = 504;
-const MOST_ROWS: usize = 32;
+const MOST_ROWS: usize = 48;
 
 /// A part of a job's depth, with its A as floats with adjacent columns.
 struct Stretch {
@@ -60,12 +60,13 @@ impl Stream {
         } else {
             8.0 / shape.b.ty.size() as f64
         };
-        let per_pass = steps * (1.2 + 2.0 * cost::decode(shape.b.ty)) + ragged + 3.0;
-        let arithmetic = depth as f64 * (passes * per_pass + steps * rows as f64 * 1.2);
+        let per_pass = steps * (1.0 + 2.0 * cost::decode(shape.b.ty)) + ragged + 3.0;
+        let arithmetic = depth as f64 * (passes * per_pass + steps * rows as f64 * 1.1);
         let flushes = depth.div_ceil(STRETCH) as f64 * steps * rows as f64 * 6.0;
         let read =
             passes * cost::read((depth * shape.b.ty.size()) as f64 * columns as f64, machine);
-        let copy_a = !shape.a.is_float_rows();
+        // Many rows of A, as they lie, may share too few sets of the cache.
+        let copy_a = !shape.a.is_float_rows() || (rows > 4 && columns >= 16 * panel);
         let copy = if copy_a {
             cost::widen_factor(&shape.a, [rows, depth], machine)
         } else {

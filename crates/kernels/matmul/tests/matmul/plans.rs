@@ -14,6 +14,7 @@ fn each_kind_of_shape_gets_its_method() {
         (1, [1, 3000, 1000], "stream"),
         (1, [3000, 1000, 1], "dot"),
         (1, [5000, 300, 3], "dot"),
+        (1, [20, 1500, 3000], "stream"),
         (900, [5, 5, 5], "direct"),
     ] {
         let description = plan(&dense(&[batch], size), &MACHINE).description;

@@ -85,6 +85,13 @@ fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
             break (batch, size);
         }
     };
+    // Some are tall and narrow, which suits folded tiles.
+    let narrow = batch.len() < 2 && rng.u8(..8) == 0;
+    let size = if narrow {
+        [rng.usize(40..90), rng.usize(20..160), rng.usize(1..22)]
+    } else {
+        size
+    };
     let [rows, depth, columns] = size;
     let shape = |matrix: [usize; 2]| [&batch[..], &matrix].concat();
     let inputs = [
@@ -100,7 +107,9 @@ fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
         c: operand(rng, c, &shape([rows, columns]), false),
         constant: [rng.u8(..4) == 0, rng.u8(..4) == 0],
         epilogue: (rng.u8(..3) == 0).then(|| epilogue(rng, c, &shape([rows, columns]))),
-        method: Method::ALL.get(rng.usize(..5)).copied(),
+        method: Method::ALL
+            .get(if narrow { 0 } else { rng.usize(..5) })
+            .copied(),
         ..dense(&batch, size)
     }
 }
@@ -108,7 +117,7 @@ fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
 #[test]
 fn every_method_agrees_with_the_definition() {
     for machine in machines(1) {
-        let mut used = HashSet::new();
+        let (mut used, mut folded) = (HashSet::new(), 0);
         for seed in 0..1200 {
             let mut rng = Rng::with_seed(seed);
             // Small caches make small products meet the edges of every block.
@@ -121,6 +130,7 @@ fn every_method_agrees_with_the_definition() {
             };
             let matmul = problem(&mut rng, if seed % 20 == 0 { 4_000_000 } else { 300_000 });
             let routine = assert_exact(&matmul, &machine, seed);
+            folded += usize::from(routine.description.contains("folded"));
             used.extend(
                 routine
                     .description
@@ -130,5 +140,9 @@ fn every_method_agrees_with_the_definition() {
             );
         }
         assert_eq!(used.len(), Method::ALL.len());
+        assert!(
+            folded >= 15 || machine.level.lanes() == 4,
+            "{folded} were folded"
+        );
     }
 }
