@@ -28,10 +28,12 @@ impl Problem {
     }
 }
 
-/// Stages whose axis 0 runs over the same independent rows.
+/// Stages that run over the same independent rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RowChain {
     pub stages: Vec<Stage>,
+    /// How many batch axes come before the axis of the rows.
+    pub batch: usize,
     /// The rows that pass through all stages together.
     pub block: usize,
     /// What a block needs for the values that no later step reads.

@@ -39,7 +39,7 @@ pub enum Op {
     SetSeed(u32),
     /// Independent steps in one parallel region. Each has its own run of the inputs, and one output.
     Together(Vec<Problem>),
-    /// Loops that run one after another on a block of rows before they go on to the next block.
+    /// Steps that run one after another on a block of rows before they go on to the next block.
     Rows(Box<RowChain>),
     /// One of [`Module::actions`](super::Module::actions). It updates all but its first outputs.
     Host {

@@ -1,5 +1,6 @@
 //! Rewrites of a module, each near-linear in its size.
 
+mod attention;
 mod copies;
 mod dead_code;
 mod epilogues;
@@ -34,6 +35,7 @@ pub fn run(module: &mut Module, machine: &Machine, optimise: bool) {
         copies::join_neighbours(editor);
         copies::read_from_sources(editor);
         layout::choose(editor);
+        attention::fuse(editor, machine);
     }
     module.steps.retain(|step| step.op != Op::Nothing);
     overlaps::separate(module);

@@ -9,10 +9,10 @@ use tremula_kernel::Machine;
 use crate::ir::{BufferId, Module, Op, Place, Problem, RowChain, Stage, Step, View};
 use crate::plan::MAX_STAGE_OPERANDS;
 
-const MAX_STAGES: usize = 12;
+pub(super) const MAX_STAGES: usize = 12;
 /// Blocks come in multiples of this, so that common numbers of threads share them evenly. The
 /// cut must not depend on the actual number, lest the results do.
-const EVEN_SHARES: usize = 4;
+pub(super) const EVEN_SHARES: usize = 4;
 
 /// Steps whose axis 0 has the same size, and of which no row touches what another row writes.
 struct Chain {
@@ -196,6 +196,7 @@ impl Chain {
         let stages = self.steps.iter().map(stage).collect();
         let op = Op::Rows(Box::new(RowChain {
             stages,
+            batch: 0,
             block,
             scratch_bytes,
         }));
@@ -206,7 +207,7 @@ impl Chain {
     }
 }
 
-fn index_in(views: &mut Vec<View>, view: &View) -> usize {
+pub(super) fn index_in(views: &mut Vec<View>, view: &View) -> usize {
     views
         .iter()
         .position(|known| known == view)

@@ -1,4 +1,5 @@
 //! Engines on the CPU: transfers, what the optimiser leaves, threads and limits.
+mod attention;
 mod engine;
 mod optimiser;
 mod threads;
