@@ -10,6 +10,9 @@ const MIN_CHANNELS: usize = 8;
 
 pub fn choose(editor: &mut Editor) {
     for at in 0..editor.len() {
+        if editor.step(at).is_rigid() {
+            continue;
+        }
         for index in 0..editor.step(at).outputs.len() {
             let id = editor.step(at).outputs[index].buffer;
             if editor.buffer(id).is_temporary()

@@ -86,13 +86,12 @@ impl Channelwise {
         }
 
         let chain = Chain::new(&lattices[rank - 1], inner.kernel);
-        let load = if members > 1 { 0.8 } else { 0.6 };
+
         let row = sliding::cycles(
             inner.output,
             channels.div_ceil(machine.level.lanes()),
             members * taps / chain.taps,
             chain,
-            load,
         );
         let rows = conv.output_shape().iter().product::<usize>() / channels / inner.output;
         let cycles = (row + 100.0) * rows as f64 / machine.threads as f64;

@@ -1,5 +1,8 @@
 //! Cycle estimates for the parts that methods are made of, on a core that starts two vector
 //! multiply-adds a cycle, each four cycles long.
+//!
+//! The constants here and in each method's estimate were fitted to the times of some 1,500 rival
+//! plans for 76 layers, with AVX2 and with AVX-512. `examples/time_conv.rs` checks a choice.
 
 use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
 
@@ -28,8 +31,8 @@ pub fn product(
     let height = rows as f64 / tiles;
     let strip = |columns: usize| {
         let vectors = columns.div_ceil(kernel.lanes) as f64;
-        let step = (height * vectors / 2.0).max(4.3);
-        tiles * (step * depth as f64 + 2.5 * segments as f64 + 14.0 + height * vectors)
+        let step = (height * vectors / 2.0).max(4.0);
+        tiles * (step * depth as f64 + 1.5 * segments as f64 + 24.0 + height * vectors)
     };
     let ragged = columns % kernel.panel;
     (columns / kernel.panel) as f64 * strip(kernel.panel)
@@ -45,27 +48,27 @@ pub fn transfer(machine: &Machine, elements: f64, row: (usize, isize), run: usiz
     let vectors = elements / lanes as f64 / filled(row.0);
     let moves = match row.1 {
         1 => vectors + 4.0 * elements / row.0 as f64,
-        2 => 2.0 * vectors + 4.0 * elements / row.0 as f64,
+        2 => 4.0 * vectors + 4.0 * elements / row.0 as f64,
         _ if run > 2 => 2.5 * vectors / filled(run),
-        _ => 1.5 * elements + vectors,
+        _ => 4.0 * elements + vectors,
     };
     // A run ends within a cache line, and the processor takes a line or two to start prefetching.
-    moves + 10.0 * elements / run.max(8) as f64
+    moves + 6.0 * elements / run.max(8) as f64
 }
 
 /// What writing and reading back a vector adds when the working set has this many bytes.
 pub fn spill(machine: &Machine, bytes: f64) -> f64 {
-    let beyond = |capacity: usize| (2.0 * (bytes / capacity as f64 - 0.75)).clamp(0.0, 1.0);
-    1.2 * beyond(machine.l1) + 2.0 * beyond(machine.l2)
+    let beyond = |capacity: usize| (4.0 * (bytes / capacity as f64 - 0.3)).clamp(0.0, 1.0);
+    0.9 * beyond(machine.l1) + 1.8 * beyond(machine.l2)
 }
 
 /// Bytes a cycle at which a core streams data that is reread after so many other bytes.
 pub fn rate(machine: &Machine, distance: f64) -> f64 {
     // The cores with the widest vectors have the fastest clocks, and no faster memory.
-    let memory = if machine.level.lanes() > 8 { 6.0 } else { 8.0 };
-    let beyond = |capacity: usize| (2.0 * (distance / capacity as f64 - 0.5)).clamp(0.0, 1.0);
+    let memory = if machine.level.lanes() > 8 { 7.5 } else { 11.0 };
+    let beyond = |capacity: usize| (2.0 * (distance / capacity as f64 - 0.7)).clamp(0.0, 1.0);
     let (past_l2, past_l3) = (beyond(machine.l2), beyond(machine.l3 / 2));
-    1.0 / (0.01 + past_l2 * (1.0 - past_l3) / 20.0 + past_l3 / memory)
+    1.0 / (0.03 + past_l2 * (1.0 - past_l3) / 45.0 + past_l3 / memory)
 }
 
 /// Arithmetic during which `bytes` of weights are prefetched. The layer has `total` of them, and a
@@ -79,7 +82,7 @@ pub fn with_weights(
 ) -> f64 {
     let time = |distance: f64| {
         let traffic = bytes / rate(machine, distance);
-        arithmetic.max(traffic) + 0.25 * arithmetic.min(traffic)
+        arithmetic.max(traffic) + 0.2 * arithmetic.min(traffic)
     };
     let first = time(total + between + machine.constant_bytes as f64);
     (first + (rounds - 1.0) * time(total + between)) / rounds
@@ -98,6 +101,6 @@ pub fn tasks(cycles: f64, machine: &Machine) -> usize {
 /// The time of equal pieces of work on a team. Threads seldom start together, so some slack is
 /// counted against large pieces.
 pub fn on_threads(each: f64, pieces: f64, threads: usize) -> f64 {
-    let slack = if threads > 1 { 0.03 } else { 0.0 };
+    let slack = if threads > 1 { 0.015 } else { 0.0 };
     each * ((pieces / threads as f64).ceil() + slack)
 }

@@ -82,14 +82,13 @@ pub fn kernel(level: Level, feed: Feed) -> SlideFn {
     for_level!(level, S => [slide::<S, PLANAR>, slide::<S, STAGED>, slide::<S, POINTED>, slide::<S, MIXED>][feed as usize])
 }
 
-/// The cycles of a matrix of so many vectors, with so many chains. Each input takes
-/// `load` cycles to arrive.
-pub fn cycles(rows: usize, vectors: usize, chains: usize, chain: Chain, load: f64) -> f64 {
+/// The cycles of a matrix of so many vectors, with so many chains.
+pub fn cycles(rows: usize, vectors: usize, chains: usize, chain: Chain) -> f64 {
     let strip = |(height, tiles): (usize, usize)| {
         let loads = (height - 1) * chain.stride + 2 * chain.taps;
         let (height, setup) = (height as f64, 20.0 * tiles.min(1) as f64);
-        let each_chain = (chain.taps as f64 * (height / 2.0).max(4.0)).max(loads as f64 * load);
-        setup + (tiles * vectors) as f64 * (chains as f64 * each_chain + height + 5.0)
+        let each_chain = (chain.taps as f64 * (height / 2.0).max(5.0)).max(loads as f64 * 1.15);
+        setup + (tiles * vectors) as f64 * (chains as f64 * each_chain + height + 4.0)
     };
     strips(rows).map(strip).sum()
 }

@@ -180,7 +180,12 @@ impl<'a> Search<'a> {
         let vector = 4.0 * machine.level.lanes() as f64;
         let mut deliver = self.transfer(block, &conv.output.strides, &layout.sums_order);
         if layout.in_place(conv).is_some() {
-            (sums, deliver) = (0.0, deliver / 2.0);
+            (sums, deliver) = (0.0, 0.5 * deliver);
+        } else if conv.epilogue.is_some()
+            && conv.output.strides[self.style.vector_axis(conv.windows.len())] != 1
+        {
+            // A generated loop transposes far more slowly than a plain copy.
+            deliver *= 8.0;
         }
 
         let mut from: PerAxis<isize> = conv.input.strides.as_slice().into();
@@ -193,7 +198,7 @@ impl<'a> Search<'a> {
         let mut each_chunk = cost::TASK + staging * if layout.borrowed { 0.3 } else { 1.0 };
         // The microkernel waits on arithmetic, so it hides the second-level cache.
         let (arithmetic, exposed) = match self.style.vector_axis(conv.windows.len()) {
-            CHANNEL => (self.multiply(&layout), 0.3),
+            CHANNEL => (self.multiply(&layout), 0.6),
             _ => (self.slide(&layout), 1.0),
         };
         each_chunk +=
@@ -271,8 +276,8 @@ impl<'a> Search<'a> {
             segments,
         );
         let panel_spills = length.saturating_mul(layout.panel * 4) > self.machine.l1 * 3 / 4;
-        let each_group = 60.0 + product * if panel_spills { 1.02 } else { 1.0 };
-        layout.block[GROUP] as f64 * each_group + 8.0 * rows as f64 + 2.0 * segments as f64
+        let each_group = 70.0 + product * if panel_spills { 1.02 } else { 1.0 };
+        layout.block[GROUP] as f64 * each_group + 6.0 * rows as f64 + 2.0 * segments as f64
     }
 
     fn slide(&self, layout: &Layout) -> f64 {
@@ -287,12 +292,7 @@ impl<'a> Search<'a> {
         let planes: f64 = others.map(|axis| block[axis] as f64).product();
         let chain = layout.chain(&layout.chunk).1;
         let chains = layout.chunk.iter().product::<usize>() / chain.taps;
-        // A planar load starts anywhere, and so often reaches into a second cache line.
-        let load = if self.style == Style::Planar {
-            0.8
-        } else {
-            0.55
-        };
-        planes * (50.0 + sliding::cycles(rows, vectors, chains, chain, load)) + 2.0 * chains as f64
+
+        planes * (80.0 + sliding::cycles(rows, vectors, chains, chain)) + 2.0 * chains as f64
     }
 }

@@ -19,20 +19,9 @@ use crate::problem::{CHANNEL, Convolution, FIELD, OUTPUT};
 const AXES: [usize; 2] = [FIELD + 2, CHANNEL];
 
 /// One bias must serve all the pixels, and one offset both the output and a residual.
-pub fn in_place(conv: &Convolution, scheme: &Scheme) -> Option<[usize; 2]> {
-    let rank = conv.windows.len();
-    let steps = |operand: &Operand| {
-        let row = if rank > 1 {
-            operand.strides[FIELD + rank - 2]
-        } else {
-            0
-        };
-        [
-            row,
-            operand.strides[FIELD + rank - 1],
-            operand.strides[CHANNEL],
-        ]
-    };
+fn in_place(conv: &Convolution, scheme: &Scheme) -> Option<[usize; 2]> {
+    let steps =
+        |operand: &Operand| [FIELD + 1, FIELD + 2, CHANNEL].map(|axis| operand.strides[axis]);
     let [row, pixel, channel] = steps(&conv.output);
     let agrees = |operand| matches!(steps(operand), [0, 0, _]) || steps(operand) == [row, pixel, 1];
     let strides = [

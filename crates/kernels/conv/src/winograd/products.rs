@@ -94,10 +94,10 @@ impl Cut {
             let multiplies = (height + terms - 1) * self.vectors;
             let loads = height + terms * self.vectors + 1;
             steps * (multiplies.max(loads) as f64 / 2.0).max(4.3)
-                + 10.0
+                + 6.0
                 + (height * self.vectors) as f64
         };
-        20.0 + self.taller as f64 * tile(self.height + 1)
+        25.0 + self.taller as f64 * tile(self.height + 1)
             + (self.tiles - self.taller) as f64 * tile(self.height)
     }
 }

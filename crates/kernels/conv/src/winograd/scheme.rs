@@ -5,7 +5,6 @@ use tremula_kernel::Machine;
 use tremula_types::Window;
 
 use super::{
-    output,
     points::{MAX_POINTS, MOST_EXACT_POINTS},
     products::{Cut, MOST_HELD_TAPS, PANEL_VECTORS},
     tiling::Tiling,
@@ -263,12 +262,16 @@ impl Scheme {
         let vector = 4.0 * lanes as f64;
         let pass = |tiling: &Tiling| {
             if tiling.points() > 1 {
-                0.7 + 0.11 * tiling.points() as f64
+                1.0 + 0.19 * tiling.points() as f64
             } else {
                 0.0
             }
         };
-        let transposing = |strides: &[isize]| if strides[CHANNEL] == 1 { 0.0 } else { 2.0 };
+        let transposing = if conv.input.strides[CHANNEL] == 1 {
+            0.0
+        } else {
+            1.2
+        };
         let run = inner.groups().min(rows / inner.spread).min(8);
         let runs = (rows / inner.spread) as f64 / run as f64;
 
@@ -276,8 +279,8 @@ impl Scheme {
         let pixels = folds * rows_of_points * runs * inner.extent(run) as f64;
         let staged = pixels * conv.in_channels as f64 / lanes as f64;
 
-        let transform_input = 1.5 * pixels
-            + staged * (2.3 + transposing(&conv.input.strides) + pass(outer) + pass(middle))
+        let transform_input = 8.0 * pixels
+            + staged * (1.5 + transposing + pass(outer) + pass(middle))
             + input / vector * (pass(inner).max(1.0) + cost::spill(machine, input + sums))
             + runs * folds * 500.0;
 
@@ -291,7 +294,7 @@ impl Scheme {
                 as f64;
         let all_weights = weights * column_blocks * conv.groups as f64;
         let rounds = (schedule.blocks as f64 * parts / threads as f64).max(1.0);
-        let far_input = 0.3 * input / cost::rate(machine, input + sums + weights);
+        let far_input = 0.17 * input / cost::rate(machine, input + sums + weights);
         let multiply = cost::with_weights(
             machine,
             arithmetic,
@@ -300,24 +303,19 @@ impl Scheme {
             input + sums,
         ) + far_input;
 
-        let finishing = if output::in_place(conv, self).is_some() {
-            0.8
-        } else {
-            1.5
-        };
         let vectors = tiles * columns.div_ceil(lanes) as f64;
         let outputs = (outer.outputs * middle.outputs * inner.outputs) as f64;
         let transform_output = vectors
-            * (points * (pass(inner).max(1.0) + 0.6 * cost::spill(machine, 1.5 * sums))
+            * (points * (pass(inner).max(1.0) + 0.7 * cost::spill(machine, 0.65 * sums))
                 + rows_of_points * inner.outputs as f64 * (pass(middle) + pass(outer))
-                + outputs * (finishing + transposing(&conv.output.strides)))
-            + runs * (200.0 + 50.0 * (outer.outputs * middle.outputs) as f64);
+                + outputs * 2.7)
+            + runs * (100.0 + 30.0 * (outer.outputs * middle.outputs) as f64);
 
         let each_column_block = multiply + transform_output;
         let repack = if conv.constant_weights {
             0.0
         } else {
-            all_weights / vector * 7.0 / threads as f64
+            all_weights / vector * 20.0 / threads as f64
         };
         let each = transform_input + (column_blocks / parts).ceil() * each_column_block;
         repack + cost::on_threads(each, blocks * parts, threads)
