@@ -6,7 +6,7 @@ use memmap2::{MmapMut, MmapRaw};
 use tremula_graph::{Error, Result};
 
 /// Every buffer starts on a cache line.
-const ALIGNMENT: usize = 64;
+pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 /// Less than this is not worth asking the system about.
 const ALWAYS_AVAILABLE: usize = 64 << 20;
