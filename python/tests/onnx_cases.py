@@ -28,3 +28,7 @@ def feed_of(case, inputs):
 
 def parse(text, opset=21):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}')
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("f4")

@@ -97,8 +97,8 @@ def test_damaged_models():
         try:
             tremula.InferenceSession(data, threads=1).run(None, feed)
             ran += 1
-        except tremula.Error:
-            pass
+        except tremula.Error as error:
+            assert "panicked" not in str(error), f"seed {seed}"
         except BaseException as panic:
             raise AssertionError(f"seed {seed}") from panic
     assert ROUNDS / 10 < ran < ROUNDS * 9 / 10

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.reference import ReferenceEvaluator
-from onnx_cases import parse
+from onnx_cases import floats, parse
 
 import tremula
 
@@ -14,10 +14,6 @@ NAN, INF = np.nan, np.inf
 
 def session_of(model, device="Cpu"):
     return tremula.InferenceSession(model.SerializeToString(), device)
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype("f4")
 
 
 def row(*values):
@@ -91,6 +87,7 @@ TRAPS = {
         [row(1, 2), row(1, 10)],
         row(13, 21),
     ),
+    "cropping into the padding": ("Pad(a, k, b) k = Constant<value_ints=[-4,2]>()", [[1, 2, 3], 9], [9]),
     "a skipped input": ('Clip(a, "", b)', [[-9, 9], 4], [-9, 4]),
     "no axes": ("ReduceSum(a)", [[2, 3]], [5]),
     "no axes, no reduction": ("ReduceSum<noop_with_empty_axes=1>(a)", [[2, 3]], [2, 3]),
@@ -275,64 +272,38 @@ def test_an_invalid_graph_is_named(nodes, cause):
         session_of(parse(f"g (float[1,1,2] x) => (float[] y) {{ {nodes} }}")).run(None, {"x": row(1, 2)})
 
 
-def test_a_model_cut_anywhere_is_an_error():
-    model = parse("g (float[2] x) => (float[2] y) { y = Add(x, b) }")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(2), "b"))
-    del model.opset_import[1:]
-    data = model.SerializeToString()
-    for end in range(len(data)):
-        with pytest.raises(ValueError, match="cut"):
-            tremula.InferenceSession(data[:end])
+def test_random_numbers_are_fresh_at_each_run_and_turn():
+    session = session_of(
+        parse("""g (float[N] x, int64 count) => (float[] all) <bool yes = {1}> {
+        all = Loop(count, yes) <body = l (int64 turn, bool on) => (bool more, float[] each) {
+            more = Identity(on)  each = RandomUniformLike(x) }> }""")
+    )
+    runs = [session.run(None, {"x": floats(size), "count": np.array(9)})[0][:, 0] for size in (2, 3, 2)]
+    assert len(np.unique(runs)) == 27
 
 
-@pytest.fixture
-def external(tmp_path):
-    """Saves a model whose two tensors lie in one side file, with these entries for the second."""
-    folder = tmp_path / "my modèle"
-    folder.mkdir()
-    for place in (folder, tmp_path):
-        np.arange(6, dtype="f4").tofile(place / "data.bin")
-
-    def save(**changes):
-        model = parse("g () => (float[3] y) { y = Mul(a, b) }")
-        for name, entries in [("a", {}), ("b", {"offset": 12} | changes)]:
-            tensor = model.graph.initializer.add(name=name, data_type=1, dims=[3], data_location=1)
-            for key, value in ({"location": "data.bin", "length": 12} | entries).items():
-                tensor.external_data.add(key=key, value=str(value))
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return folder / "model.onnx"
-
-    return save
+def test_random_numbers_may_decide_a_shape():
+    session = session_of(
+        parse("""g () => (float[] noise, int64[] places) {
+        noise = RandomNormal<shape=[50]>()  active = Relu(noise)  places = NonZero(active) }""")
+    )
+    runs = [session.run(None, {}) for _ in range(3)]
+    assert all(places[0].tolist() == np.flatnonzero(noise > 0).tolist() for noise, places in runs)
+    assert len({noise[0] for noise, _ in runs}) == 3
 
 
-def test_external_data_is_found_beside_the_model_and_read_at_once(external):
-    path = external()
-    session = tremula.InferenceSession(path)
-    for file in path.parent.iterdir():
-        file.write_bytes(b"")
-    assert session.run(None, {})[0].tolist() == [0, 4, 10]
+def test_regions_of_different_sizes_take_their_own_number_of_samples():
+    model = parse("""g (float[] x, float[] boxes, int64[] images) => (float[] y) {
+        y = RoiAlign<output_height=2, output_width=3, spatial_scale=0.5>(x, boxes, images) }""")
+    boxes = np.float32([[0, 0, 15, 13], [3, 4, 5, 7], [-6, 9, 30, 20], [4, 4, 4, 4]])
+    check_against_reference(model, {"x": floats(2, 3, 7, 8), "boxes": boxes, "images": np.array([1, 0, 1, 0])})
 
 
-def test_a_cache_that_links_model_and_data_into_one_store(external, tmp_path):
-    store, snapshot = external().parent, tmp_path / "snapshot"
-    snapshot.mkdir()
-    for file in store.iterdir():
-        (snapshot / file.name).symlink_to(file)
-    assert tremula.InferenceSession(snapshot / "model.onnx").run(None, {})[0].tolist() == [0, 4, 10]
-
-
-def test_bad_external_data_is_named(external, tmp_path):
-    (external().parent / "link.bin").symlink_to(tmp_path / "data.bin")
-    for changes, cause in [
-        ({"location": "gone.bin"}, "gone.bin.*No such file"),
-        ({"offset": 16}, "past its end"),
-        ({"offset": "-1"}, "not a number"),
-        ({"length": 8}, "the length is 8"),
-        ({"location": "../data.bin"}, "outside the model's folder"),
-        ({"location": tmp_path / "data.bin"}, "outside the model's folder"),
-        ({"location": "link.bin"}, "outside the model's folder"),
-    ]:
-        with pytest.raises(tremula.Error, match=f'model.onnx: tensor "b".*{cause}'):
-            tremula.InferenceSession(external(**changes))
-    with pytest.raises(ValueError, match="give its path"):
-        tremula.InferenceSession(external().read_bytes())
+def test_a_deformable_convolution_with_no_offsets_is_a_convolution():
+    settings = "<group=2, strides=[2,1], pads=[1,0,2,1], dilations=[1,2]"
+    session = session_of(
+        parse(f"""g (float[] x, float[] w, float[] offsets) => (float[] y, float[] z) {{
+        y = DeformConv{settings}, offset_group=2>(x, w, offsets)  z = Conv{settings}>(x, w) }}""")
+    )
+    feed = {"x": floats(2, 4, 6, 7), "w": floats(6, 2, 3, 2), "offsets": np.zeros((2, 24, 4, 6), "f4")}
+    assert_allclose(*session.run(None, feed), atol=1e-4)

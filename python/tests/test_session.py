@@ -1,5 +1,6 @@
 """InferenceSession as a drop-in for ONNX Runtime's, and how it treats the caller's process."""
 
+import collections
 import gc
 import os
 import signal
@@ -8,14 +9,14 @@ import time
 
 import ml_dtypes
 import numpy as np
-import onnx.parser
 import pytest
+from onnx_cases import parse
 
 import tremula
 
 
 def model(text):
-    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text).SerializeToString()
+    return parse(text).SerializeToString()
 
 
 PAIR = model(
@@ -123,6 +124,26 @@ def test_another_thread_runs_meanwhile_and_ctrl_c_ends_the_run():
     assert engine.read("x")[0] > 0
 
 
+def test_a_large_result_is_aligned_and_its_memory_is_used_again():
+    session, a = tremula.InferenceSession(PAIR), np.ones((1, 123_456), np.float32)
+    addresses = {result.ctypes.data for _ in range(9) for result in session.run(None, {"a": a, "b": TWO})}
+    assert len(addresses) <= 4 and all(address % 64 == 0 for address in addresses)
+
+
+def test_plans_profiles_and_options():
+    square = model("g (float[N, N] x) => (float[N, N] y) { y = MatMul(x, x) }")
+    small, large = ({"x": np.ones((size, size), np.float32)} for size in (16, 1024))
+    session = tremula.InferenceSession(square)
+    for runs in (3, 2):
+        assert [step.executions for step in session.profile(small, runs).steps] == [runs]
+    chip = tremula.Device("IpuModel2", tiles_per_ipu=4)
+    session = tremula.InferenceSession(square, chip, available_memory_proportion=0.2)
+    assert session.plan(small).cycles > 0 and not session.plan(large).fits
+    assert (session.run(None, collections.UserDict(small))[0] == 16).all()
+    with pytest.raises(MemoryError, match="tile"):
+        session.run(None, large)
+
+
 def test_mistakes_are_named(tmp_path):
     session, a = tremula.InferenceSession(PAIR), np.ones((1, 1), np.float32)
     for mistake, cause in [
@@ -134,7 +155,11 @@ def test_mistakes_are_named(tmp_path):
         (lambda: session.run(["total"], {"a": a, "b": TWO}), 'no output "total"'),
         (lambda: session.run(None, {"a": a.astype(float), "b": TWO}), "double"),
         (lambda: session.run(None, {"a": a[0], "b": TWO}), r"\[1\]"),
-        (lambda: session.run(None, {"a": np.array([["text"]]), "b": TWO}), "dtype"),
+        (lambda: session.run(None, {"a": np.array([["text"]]), "b": TWO}), 'input "a".*dtype'),
+        (lambda: session.run(None, {"a": [[1], [2, 3]], "b": TWO}), 'input "a"'),
+        (lambda: session.run(None, [a, TWO]), "dictionary"),
+        (lambda: session.run("sum", {"a": a, "b": TWO}), "must be a list"),
+        (lambda: tremula.InferenceSession(PAIR, partial_type="half"), "partialsType"),
     ]:
         with pytest.raises(tremula.Error, match=cause):
             mistake()

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
@@ -47,11 +48,19 @@ type Entries = FxHashMap<Recipe, (Weak<Slab>, usize)>;
 /// Clones are one cache. Constants are the same if they hold the same [`Bytes`]. An entry lasts as
 /// long as some executable or engine uses it, so the cache needs no bound.
 #[derive(Clone, Default)]
-pub struct WeightCache(Arc<Mutex<Entries>>);
+pub struct WeightCache {
+    entries: Arc<Mutex<Entries>>,
+    bytes_added: Arc<AtomicUsize>,
+}
 
 impl WeightCache {
     fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The bytes that all loads so far have packed or folded because they were not here.
+    pub fn bytes_added(&self) -> usize {
+        self.bytes_added.load(Ordering::Relaxed)
     }
 
     pub(crate) fn find(&self, recipe: Recipe) -> Option<(Arc<Slab>, usize)> {
@@ -60,7 +69,13 @@ impl WeightCache {
         Some((slab.upgrade()?, *offset))
     }
 
-    pub(crate) fn add(&self, slab: &Arc<Slab>, offsets: impl IntoIterator<Item = (Recipe, usize)>) {
+    pub(crate) fn add(
+        &self,
+        slab: &Arc<Slab>,
+        bytes: usize,
+        offsets: impl IntoIterator<Item = (Recipe, usize)>,
+    ) {
+        self.bytes_added.fetch_add(bytes, Ordering::Relaxed);
         let mut entries = self.entries();
         entries.retain(|_, (slab, _)| slab.strong_count() > 0);
         entries.extend(

@@ -188,7 +188,7 @@ impl Constants {
                 .entry(base)
                 .or_insert_with(|| (slab.clone(), fresh[&recipes[&base]]));
         }
-        cache.add(&slab, fresh);
+        cache.add(&slab, extent.0, fresh);
         Ok(constants)
     }
 }

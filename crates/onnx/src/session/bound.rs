@@ -93,9 +93,7 @@ impl<'a> Bound<'a> {
         buffers: impl IntoIterator<Item = B>,
         lend: fn(HandleId, B) -> Output<'o>,
     ) -> Result<()> {
-        let Loaded {
-            compiled, engine, ..
-        } = &mut **self.loaded.as_mut().expect(HELD);
+        let Loaded { compiled, engine } = &mut **self.loaded.as_mut().expect(HELD);
         let given = compiled
             .inputs
             .iter()
@@ -139,7 +137,9 @@ impl<'a> Bound<'a> {
 
 impl Drop for Bound<'_> {
     fn drop(&mut self) {
-        lock(&self.session.idle).extend(self.loaded.take());
+        if let Some(loaded) = self.loaded.take() {
+            lock(&self.session.cache).give_back(loaded);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Compiles a model for the inputs that it is given, and keeps the engines for later runs.
 
 mod bound;
+mod cache;
 mod compiled;
 mod options;
 
@@ -12,6 +13,7 @@ use tremula::{Device, Engine, Executable};
 use tremula_graph::{Error, Result, ensure, limits};
 
 pub use self::bound::Bound;
+use self::cache::{Cache, Loaded};
 use self::compiled::Compiled;
 pub use self::compiled::OutputShape;
 pub use self::options::SessionOptions;
@@ -25,19 +27,10 @@ pub struct Session {
     model: Model,
     device: Device,
     options: SessionOptions,
-    /// The engines that no run is using, the latest last. They are boxed to move cheaply.
-    #[allow(clippy::vec_box)]
-    idle: Mutex<Vec<Box<Loaded>>>,
-    /// The latest last. It is held while compiling and loading, so that threads which start
-    /// together plan and pack once.
-    compiled: Mutex<Vec<Arc<Compiled>>>,
+    cache: Mutex<Cache>,
+    /// Held while compiling and loading, so that threads which start together plan and pack once.
+    preparing: Mutex<()>,
     seeds_taken: AtomicU64,
-}
-
-struct Loaded {
-    compiled: Arc<Compiled>,
-    engine: Engine,
-    bytes: usize,
 }
 
 impl Session {
@@ -52,8 +45,8 @@ impl Session {
             model,
             device: device.clone(),
             options,
-            idle: Mutex::default(),
-            compiled: Mutex::default(),
+            cache: Mutex::default(),
+            preparing: Mutex::default(),
             seeds_taken: AtomicU64::new(0),
         }
     }
@@ -100,29 +93,18 @@ impl Session {
                 bytes.len()
             );
         }
-        let mut all = lock(&self.compiled);
-        let compiled = self.find_or_compile(&mut all, inputs)?;
-        let evicted = self.evict(&mut lock(&self.idle), |loaded| loaded.bytes);
-        drop(evicted);
-        let engine = Engine::load(&compiled.executable)?;
-        // Only now, so that the load could share their packed weights.
-        self.evict(&mut all, |compiled| compiled.key_bytes());
-        all.push(compiled.clone());
-        let loaded = Loaded {
-            bytes: engine.own_bytes() + compiled.key_bytes(),
-            compiled,
-            engine,
-        };
+        let loaded = self.prepare(inputs, |compiled| {
+            lock(&self.cache).release_engines(&self.options);
+            let engine = Engine::load(&compiled.executable)?;
+            Ok(Loaded { compiled, engine })
+        })?;
         Ok(Bound::new(self, inputs, Box::new(loaded)))
     }
 
     /// As [`bind`](Self::bind) if an idle engine suits, which takes tens of nanoseconds.
     pub fn cached<'a>(&'a self, inputs: &'a [Option<ArrayView<'a>>]) -> Option<Bound<'a>> {
-        let mut idle = lock(&self.idle);
-        let place = idle
-            .iter()
-            .rposition(|loaded| loaded.compiled.suits(inputs))?;
-        Some(Bound::new(self, inputs, idle.remove(place)))
+        let loaded = lock(&self.cache).take_engine(inputs)?;
+        Some(Bound::new(self, inputs, loaded))
     }
 
     /// Compiles for these inputs, to look at the plans and the profile. It allocates no tensors.
@@ -130,42 +112,23 @@ impl Session {
     /// An input's `bytes` may be empty, unless its values decide a shape.
     pub fn compile(&self, inputs: &[Option<ArrayView>]) -> Result<Executable> {
         self.check(inputs)?;
-        let mut all = lock(&self.compiled);
-        let compiled = self.find_or_compile(&mut all, inputs)?;
-        if all.len() >= self.options.max_shapes.max(2) {
-            all.remove(0);
-        }
-        all.push(compiled.clone());
-        Ok(compiled.executable.clone())
+        self.prepare(inputs, |compiled| Ok(compiled.executable.clone()))
     }
 
-    /// Takes a compilation that suits out of `all`, or makes one.
-    fn find_or_compile(
+    /// Finds or makes a compilation for `then`. Older ones go only afterwards, so that it can share
+    /// their packed weights.
+    fn prepare<T>(
         &self,
-        all: &mut Vec<Arc<Compiled>>,
         inputs: &[Option<ArrayView>],
-    ) -> Result<Arc<Compiled>> {
-        Ok(
-            match all.iter().rposition(|compiled| compiled.suits(inputs)) {
-                Some(place) => all.remove(place),
-                None => Arc::new(Compiled::new(self, inputs)?),
-            },
-        )
-    }
-
-    /// Takes the oldest of `items` out, until the rest are within the bounds and leave room for one.
-    fn evict<T>(&self, items: &mut Vec<T>, bytes: impl Fn(&T) -> usize) -> Vec<T> {
-        let mut total = 0usize;
-        let fits = |item: &&T| {
-            total = total.saturating_add(bytes(item));
-            total <= self.options.max_idle_bytes
-        };
-        let newest = items
-            .iter()
-            .rev()
-            .take(self.options.max_shapes.saturating_sub(1));
-        let excess = items.len() - newest.take_while(fits).count();
-        items.drain(..excess).collect()
+        then: impl FnOnce(Arc<Compiled>) -> Result<T>,
+    ) -> Result<T> {
+        let _turn = lock(&self.preparing);
+        let weights = &self.options.engine.weight_cache;
+        let (before, known) = (weights.bytes_added(), lock(&self.cache).compiled(inputs));
+        let compiled = known.map_or_else(|| Compiled::new(self, inputs).map(Arc::new), Ok)?;
+        let result = then(compiled.clone())?;
+        lock(&self.cache).record(&compiled, weights.bytes_added() - before, &self.options);
+        Ok(result)
     }
 
     /// Each run has a seed of its own, whichever engine it gets, and each session the same ones.

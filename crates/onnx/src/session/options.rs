@@ -19,11 +19,15 @@ pub struct SessionOptions {
     pub map: MapOptions,
     /// For the `Reduce…` operators.
     pub reduce: ReduceOptions,
-    /// The most sets of input shapes that stay compiled; 32 at first. The oldest goes first.
+    /// The most sets of input shapes that stay compiled; 32 at first. The one used longest ago goes
+    /// first, unless it packed many weights.
     pub max_shapes: usize,
     /// The most working memory that the engines of other shapes keep when a new one is loaded;
     /// 16 MiB at first. Loading an engine again for a compiled shape costs only that memory.
     pub max_idle_bytes: usize,
+    /// The most memory for weights that different shapes need packed differently; 512 MiB at first.
+    /// Two packings are kept whatever their size.
+    pub max_packed_bytes: usize,
 }
 
 impl Default for SessionOptions {
@@ -39,6 +43,7 @@ impl Default for SessionOptions {
             reduce: ReduceOptions::default(),
             max_shapes: 32,
             max_idle_bytes: 16 << 20,
+            max_packed_bytes: 512 << 20,
         }
     }
 }
