@@ -88,6 +88,8 @@ choices! {
         Stream = "stream",
         /// Matmul by inner products, for few rows or columns.
         Dot = "dot",
+        /// Matmul of a network layer with constant weights, by Winograd's inner product.
+        Paired = "paired",
     }
 }
 

@@ -52,6 +52,10 @@ pub struct Job<'a> {
     /// At least one.
     pub depth: usize,
     pub columns: usize,
+    /// Its first row and column in the whole product.
+    pub corner: [usize; 2],
+    /// The routine's packed buffer.
+    pub packed: *mut u8,
     /// Where the sums are made, with adjacent columns.
     pub sums: Matrix,
     /// Their place in the output and the finisher's scratch, unless they are only partial.
@@ -253,6 +257,8 @@ impl<M: Multiplier> Kernel for Grid<M> {
                     rows: rows.len(),
                     depth: depth.len(),
                     columns: columns.len(),
+                    corner: [rows.start, columns.start],
+                    packed: buffers.packed,
                     sums,
                     target: block.map(|block| (block, scratch.add(self.scratch[2]))),
                 };

@@ -5,7 +5,7 @@ use tremula_types::ElementType;
 
 use crate::{
     Matmul, Method,
-    methods::{Candidate, direct, dot, double, packed, stream},
+    methods::{Candidate, direct, dot, double, packed, paired, stream},
     shape::Shape,
 };
 
@@ -23,11 +23,12 @@ pub fn plan(matmul: &Matmul, machine: &Machine) -> Routine {
     }
     let shape = Shape::new(matmul);
     let shapes = [shape.clone(), shape.transposed()];
+    let may_pair = !matmul.exact && (machine.spare_adders || matmul.method == Some(Method::Paired));
     let candidates = shapes.iter().enumerate().flat_map(|(turned, shape)| {
-        let candidates = Method::ALL.map(|method| (method, candidate(method, shape, machine)));
-        candidates
+        Method::ALL
             .into_iter()
-            .filter_map(move |(method, it)| Some((method, turned, it?)))
+            .filter(move |&method| may_pair || method != Method::Paired)
+            .filter_map(move |method| Some((method, turned, candidate(method, shape, machine)?)))
     });
     let rank = |(method, _, it): &(Method, usize, Box<dyn Candidate>)| {
         (Some(*method) != matmul.method, it.cycles())
@@ -58,6 +59,7 @@ fn candidate(method: Method, shape: &Shape, machine: &Machine) -> Option<Box<dyn
         (Method::Packed, false) => Box::new(packed::Packed::new(shape, machine)),
         (_, true) => return None,
         (Method::Stream, _) => Box::new(stream::Stream::new(shape, machine)?),
+        (Method::Paired, _) => Box::new(paired::Paired::new(shape, machine)?),
         (Method::Dot, _) => Box::new(dot::Dot::new(shape, machine)),
         (Method::Direct, _) => Box::new(direct::Direct::new(shape, machine)?),
     })

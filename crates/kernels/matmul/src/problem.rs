@@ -46,15 +46,24 @@ pub enum Method {
     Dot,
     /// For batches of small matrices: runs register tiles on the operands where they lie.
     Direct,
+    /// For network layers with a constant factor: trades a third of the multiplications for
+    /// additions, by Winograd's inner product. It is not exact on small integers.
+    Paired,
 }
 
 impl Method {
     /// Every method.
-    pub const ALL: [Self; 4] = [Self::Packed, Self::Stream, Self::Dot, Self::Direct];
+    pub const ALL: [Self; 5] = [
+        Self::Packed,
+        Self::Stream,
+        Self::Dot,
+        Self::Direct,
+        Self::Paired,
+    ];
 
     /// The name that plans print.
     pub const fn name(self) -> &'static str {
-        ["packed", "stream", "dot", "direct"][self as usize]
+        ["packed", "stream", "dot", "direct", "paired"][self as usize]
     }
 
     /// The method with this name, if there is one.

@@ -185,7 +185,7 @@ impl Shape {
     }
 
     /// Stacks the matrices that share a B, where their rows continue one another.
-    fn fold_batch_into_rows(&mut self) {
+    pub fn fold_batch_into_rows(&mut self) {
         for axis in (0..self.batch.len()).rev() {
             let (row, rows) = (self.batch.len(), self.rows as isize);
             if self.b.strides[axis] != 0 {

@@ -203,6 +203,13 @@ pub trait Isa: Simd {
         value
     }
 
+    /// `sum + a * b`, left in the sum's own register. Where the factors are not needed again, the
+    /// optimiser would overwrite one of them, and copy every sum back in each turn of a loop.
+    #[inline(always)]
+    fn accumulate(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
+        a.mul_add(b, sum)
+    }
+
     /// Transposes the square that the first `LANES` vectors make.
     #[inline(always)]
     fn transpose(self, rows: &mut [Vector<Self>; MAX_LANES]) {

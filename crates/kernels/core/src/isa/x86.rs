@@ -171,6 +171,25 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn accumulate(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn accumulate(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+            // SAFETY: it touches only its three registers.
+            unsafe {
+                std::arch::asm!(
+                    "vfmadd231ps {0}, {1}, {2}",
+                    inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+                    options(nostack, preserves_flags),
+                )
+            };
+            sum
+        }
+        // SAFETY: the token proves the instruction set.
+        unsafe { accumulate(sum.into(), a.into(), b.into()) }.simd_into(self)
+    }
+
+    #[inline(always)]
     fn settle(self, value: Vector<Self>) -> Vector<Self> {
         #[inline]
         #[target_feature(enable = "avx512f")]

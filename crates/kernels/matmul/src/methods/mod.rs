@@ -7,6 +7,7 @@ pub mod dot;
 pub mod double;
 mod folded;
 pub mod packed;
+pub mod paired;
 pub mod stream;
 
 use tremula_kernel::{Machine, Routine};

@@ -134,6 +134,7 @@ impl Multiplier for Stream {
                     columns,
                     sums,
                     target: None,
+                    ..*job
                 };
                 (self.kernel)(&Stretch {
                     job,

@@ -2,5 +2,6 @@
 
 mod check;
 mod numbers;
+mod paired;
 mod plans;
 mod random;

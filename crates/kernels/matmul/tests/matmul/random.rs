@@ -65,7 +65,7 @@ fn epilogue(rng: &mut Rng, ty: ElementType, shape: &[usize]) -> Epilogue {
     Epilogue { formula, operands }
 }
 
-fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
+pub fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
     let (batch, size) = loop {
         let batch: Vec<_> = (0..rng.u8(..3)).map(|_| rng.usize(1..6)).collect();
         let size = [(); 3].map(|_| match rng.u8(..40) {
@@ -139,7 +139,8 @@ fn every_method_agrees_with_the_definition() {
                     .and_then(Method::named),
             );
         }
-        assert_eq!(used.len(), Method::ALL.len());
+        // The paired method is not exact, and has tests of its own.
+        assert_eq!(used.len(), Method::ALL.len() - 1);
         assert!(
             folded >= 15 || machine.level.lanes() == 4,
             "{folded} were folded"
