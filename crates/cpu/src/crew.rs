@@ -1,13 +1,13 @@
 //! Runs kernels on the threads, and notices when the caller wants to stop.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tremula_graph::{Error, ErrorKind, Result};
 use tremula_kernel::{Buffers, Kernel};
 
 use crate::memory::Memory;
-use crate::team::Lease;
+use crate::team::{Body, Lease};
 
 /// Tells whether a run should stop. It is called on the thread that started the run.
 pub type Interrupt = Arc<dyn Fn() -> bool + Send + Sync>;
@@ -18,7 +18,8 @@ const EFFORT_BETWEEN_LOOKS: u64 = 1 << 22;
 /// What a step or a turn of a loop counts for, however little it does.
 pub const LEAST_EFFORT: u64 = 1 << 10;
 
-/// Private memory for each thread.
+/// Private memory for each thread. Workers read this, so it keeps off lines that a run writes.
+#[repr(align(64))]
 pub struct Scratch {
     memory: Memory,
     stride: usize,
@@ -38,22 +39,18 @@ impl Scratch {
 
 struct Watch<'a> {
     interrupt: Option<&'a Interrupt>,
-    next_poll: Mutex<Option<Instant>>,
+    next_poll: Option<Instant>,
 }
 
 impl Watch<'_> {
-    fn may_go_on(&self) -> bool {
+    fn may_go_on(&mut self) -> bool {
         let Some(interrupt) = self.interrupt else {
             return true;
         };
         let now = Instant::now();
-        let mut next_poll = self
-            .next_poll
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let is_due = *next_poll.get_or_insert(now + POLL_INTERVAL) <= now;
+        let is_due = *self.next_poll.get_or_insert(now + POLL_INTERVAL) <= now;
         if is_due {
-            *next_poll = Some(now + POLL_INTERVAL);
+            self.next_poll = Some(now + POLL_INTERVAL);
         }
         !(is_due && interrupt())
     }
@@ -75,7 +72,7 @@ impl<'a> Crew<'a> {
     pub fn new(scratch: &'a mut Scratch, interrupt: Option<&'a Interrupt>) -> Self {
         let watch = Watch {
             interrupt,
-            next_poll: Mutex::new(None),
+            next_poll: None,
         };
         Self {
             lease: Lease::new(scratch.threads),
@@ -100,17 +97,10 @@ impl<'a> Crew<'a> {
 
     /// Calls `body(task, thread)` for each task, with a look at the clock between those of a long
     /// region.
-    pub fn share(
-        &mut self,
-        tasks: usize,
-        effort: u64,
-        body: impl Fn(usize, usize) + Sync,
-    ) -> Result<()> {
-        let (watch, is_long) = (&self.watch, effort >= 64 * EFFORT_BETWEEN_LOOKS);
-        let finished = self.lease.run(tasks, &move |task, thread| {
-            body(task, thread);
-            !is_long || thread != 0 || watch.may_go_on()
-        });
+    pub fn share(&mut self, tasks: usize, effort: u64, body: impl Body) -> Result<()> {
+        let is_long = effort >= 64 * EFFORT_BETWEEN_LOOKS;
+        let may_go_on = &mut || !is_long || self.watch.may_go_on();
+        let finished = self.lease.run(tasks, body, may_go_on);
         if finished { Ok(()) } else { Err(interrupted()) }
     }
 
@@ -127,7 +117,7 @@ impl<'a> Crew<'a> {
     ) -> Result<()> {
         self.spend(effort)?;
         let scratch = self.scratch;
-        for kernel in kernels.iter().map(Box::as_ref) {
+        for kernel in kernels {
             // SAFETY: the caller vouches for the buffers, and each thread has its own scratch.
             let run = move |task, thread| unsafe {
                 kernel.run(task, &buffers, scratch.memory.at(thread * scratch.stride))

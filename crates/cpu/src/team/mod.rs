@@ -1,137 +1,97 @@
 //! The threads that run a parallel region.
 //!
-//! A network is hundreds of regions of a few microseconds each, so workers spin for a moment
-//! between regions before they park. The caller works too, and never waits for a worker that has
-//! not started: it takes over that worker's share instead.
+//! A network is hundreds of regions of a few microseconds each, and a cache line takes up to
+//! 100 ns to pass between two cores. So a balanced region moves one line to the workers, which
+//! holds the whole job, and one line back from each. The caller works too, and never waits for a
+//! worker that has not started: it takes over that worker's share instead.
 
+mod board;
+mod notice;
 mod pool;
 mod share;
-mod worker;
+mod waiting;
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, Thread};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::thread;
 
+use board::Board;
+use notice::Region;
 pub use pool::Lease;
-use worker::Seat;
 
-/// The body of a region, called with a task and the number of the thread that runs it.
-/// It returns whether the region should go on.
-pub type Body<'a> = &'a (dyn Fn(usize, usize) -> bool + Sync);
+/// The body of a region, called with a task and the number of the thread that runs it. It is
+/// copied to the workers, and may capture at most six words.
+pub trait Body: Fn(usize, usize) + Copy + Sync {}
 
-/// A region in progress. It lives on the caller's stack.
-struct Region<'a> {
-    body: Body<'a>,
-    seats: &'a [Seat],
-    stopped: AtomicBool,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-impl Region<'_> {
-    /// Runs this thread's share from the front, then what is left of the others' from the back.
-    fn work(&self, thread: usize) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for owner in (thread..self.seats.len()).chain(0..thread) {
-                let share = &self.seats[owner].share;
-                while let Some(tasks) = share.take(owner == thread) {
-                    for task in tasks {
-                        if self.stopped.load(Ordering::Relaxed) || !(self.body)(task, thread) {
-                            return false;
-                        }
-                    }
-                }
-            }
-            true
-        }));
-        if !matches!(outcome, Ok(true)) {
-            self.stopped.store(true, Ordering::Relaxed);
-        }
-        if let Err(payload) = outcome {
-            self.panic
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .get_or_insert(payload);
-        }
-    }
-}
+impl<F: Fn(usize, usize) + Copy + Sync> Body for F {}
 
 /// Worker threads that serve one caller at a time. They last as long as the process.
 struct Team {
-    /// Seat 0 is the caller's.
-    seats: Arc<[Seat]>,
-    workers: Vec<Thread>,
+    board: Arc<Board>,
+    regions: u64,
+    /// All the units of work that the workers have been left so far.
+    delegated: u64,
 }
 
 impl Team {
     /// Starts as many of `threads - 1` workers as the system allows.
     fn spawn(threads: usize) -> Self {
-        let seats: Arc<[Seat]> = (0..threads).map(|_| Seat::default()).collect();
-        let spawn = |number: usize| {
-            let seats = Arc::clone(&seats);
+        let board = Arc::new(Board::new(threads));
+        for number in 1..threads {
             let builder = thread::Builder::new().name(format!("tremula-{number}"));
-            let handle = builder.spawn(move || seats[number].serve(number)).ok()?;
-            Some(handle.thread().clone())
-        };
-        let workers = (1..threads).map_while(spawn).collect();
-        Self { seats, workers }
+            let shared = Arc::clone(&board);
+            match builder.spawn(move || shared.serve(number)) {
+                Ok(worker) => board.seat(number, worker.thread().clone()),
+                Err(_) => break,
+            }
+        }
+        Self {
+            board,
+            regions: 0,
+            delegated: 0,
+        }
     }
 
-    /// Deals the tasks out in contiguous shares, so that from one region to the next a thread
-    /// meets the part of a tensor that its own cache holds.
-    fn run(&mut self, tasks: u32, body: Body<'_>) -> bool {
-        let seats = &self.seats[..(self.workers.len() + 1).min(tasks as usize)];
-        let region = Region {
-            body,
-            seats,
-            stopped: AtomicBool::new(false),
-            panic: Mutex::new(None),
-        };
-        let boundary = |seat: usize| (u64::from(tasks) * seat as u64).div_ceil(seats.len() as u64);
-        for (number, seat) in seats.iter().enumerate() {
-            seat.share
-                .deal(boundary(number) as u32..boundary(number + 1) as u32);
+    fn run(&mut self, tasks: usize, body: impl Body, may_go_on: &mut dyn FnMut() -> bool) -> bool {
+        if self.regions == Region::LAST {
+            // It takes years of regions to get here.
+            *self = Self::spawn(self.board.threads());
         }
-        for (seat, worker) in seats[1..].iter().zip(&self.workers) {
-            // SAFETY: every seat is recalled below, before `region` goes; `work` cannot unwind.
-            unsafe { seat.post(&region, worker) };
+        self.regions += 1;
+        let board = &*self.board;
+        // SAFETY: the last region is finished. So is this one by the end of the call, since nothing
+        // below unwinds.
+        let region = unsafe { board.post(self.regions, tasks, body) };
+        self.delegated += region.units() as u64 - board.work(region, 0, 0, may_go_on);
+        if !waiting::briefly(|| board.done_by_workers() == self.delegated) {
+            for owner in 1..board.threads() {
+                self.delegated -= board.work(region, 0, owner, may_go_on);
+            }
+            waiting::until(|| board.done_by_workers() == self.delegated);
         }
-        region.work(0);
-        seats[1..].iter().for_each(Seat::recall);
-        match region
-            .panic
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner)
-        {
-            Some(payload) => resume_unwind(payload),
-            None => !region.stopped.into_inner(),
-        }
+        board.outcome().unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicU8;
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::atomic::{AtomicU8, Ordering};
 
     use super::*;
 
     #[test]
     fn every_task_runs_once() {
-        for threads in 1..=4 {
-            let mut lease = Lease::new(threads);
-            for tasks in [0, 1, 2, 3, 17, 1000] {
+        for threads in [1, 2, 3, 7] {
+            let mut team = Team::spawn(threads);
+            for tasks in [2, 3, 17, 2047, 20_001].repeat(60) {
                 let counts: Vec<_> = (0..tasks).map(|_| AtomicU8::new(0)).collect();
                 let body = |task: usize, thread: usize| {
+                    assert!(thread < threads);
                     counts[task].fetch_add(1, Ordering::Relaxed);
-                    thread < threads
                 };
-                assert!(lease.run(tasks, &body));
-                assert!(
-                    counts
-                        .iter()
-                        .all(|count| count.load(Ordering::Relaxed) == 1)
-                );
+                assert!(team.run(tasks, body, &mut || true));
+                assert!(counts.into_iter().all(|count| count.into_inner() == 1));
             }
         }
     }
@@ -139,12 +99,12 @@ mod tests {
     #[test]
     fn a_panic_comes_back_and_the_team_goes_on() {
         let mut team = Team::spawn(3);
-        let run = AssertUnwindSafe(|| team.run(64, &|task, _| task != 40 || panic!("task 40")));
+        let body = |task, _| assert!(task != 40, "task 40");
+        let run = AssertUnwindSafe(|| team.run(64, body, &mut || true));
         assert_eq!(
             catch_unwind(run).unwrap_err().downcast_ref(),
             Some(&"task 40")
         );
-        assert!(!team.run(64, &|task, _| task != 9));
-        assert!(team.run(64, &|_, _| true));
+        assert!(team.run(64, |_, _| {}, &mut || true));
     }
 }

@@ -66,14 +66,23 @@ impl Lease {
     }
 
     /// Calls `body(task, thread)` once for each task. The caller is thread 0.
-    /// Returns false if the body stopped the region, and passes on a panic of any thread.
-    pub fn run(&mut self, tasks: usize, body: Body<'_>) -> bool {
-        if let Ok(tasks @ 2..) = u32::try_from(tasks)
+    /// It asks `may_go_on` after each task of its own, and returns false if that stopped the region.
+    /// A panic of any thread is passed on.
+    pub fn run(
+        &mut self,
+        tasks: usize,
+        body: impl Body,
+        may_go_on: &mut dyn FnMut() -> bool,
+    ) -> bool {
+        if tasks > 1
             && let Some(team) = self.team()
         {
-            return team.run(tasks, body);
+            return team.run(tasks, body, may_go_on);
         }
-        (0..tasks).all(|task| body(task, 0))
+        (0..tasks).all(|task| {
+            body(task, 0);
+            may_go_on()
+        })
     }
 
     fn team(&mut self) -> Option<&mut Team> {
@@ -87,7 +96,7 @@ impl Lease {
             let found = pool
                 .idle
                 .iter()
-                .rposition(|team| team.seats.len() == self.threads);
+                .rposition(|team| team.board.threads() == self.threads);
             let team = found.map_or_else(|| Team::spawn(self.threads), |at| pool.idle.remove(at));
             self.borrowed = Some((team, lender));
         }
