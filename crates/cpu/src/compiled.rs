@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashSet;
-use tremula_graph::ir::Definition;
+use tremula_graph::ir::{self, Definition};
 use tremula_graph::{Result, Sequence};
 use tremula_kernel::Machine;
 
@@ -16,6 +16,24 @@ use crate::memory::{Extent, check_memory, staggered};
 use crate::passes;
 use crate::plan::{Change, Plan, Planner};
 use crate::schedule::{Base, Instruction, Packing, Schedule};
+
+/// About what compiling needs for each strided piece of each operand.
+const BYTES_PER_VIEW: usize = 768;
+
+/// The strided pieces of all operands, with those of each function counted once.
+fn count_views<'a>(
+    programs: impl IntoIterator<Item = &'a Sequence>,
+    functions: &mut FxHashSet<usize>,
+) -> usize {
+    let mut count = 0;
+    for step in programs.into_iter().flat_map(Sequence::steps) {
+        step.op.visit(|tensor, _| count += tensor.regions().len());
+        if !matches!(&step.op, ir::Op::Call(function) if !functions.insert(function.id())) {
+            count += count_views(step.op.bodies(), functions);
+        }
+    }
+    count
+}
 
 /// How to compile.
 #[derive(Clone)]
@@ -57,6 +75,9 @@ impl Compiled {
         programs
             .iter()
             .try_for_each(|program| definition.check_program(program))?;
+        let views = count_views(programs, &mut FxHashSet::default());
+        check_memory(views.saturating_mul(BYTES_PER_VIEW))
+            .map_err(|error| error.context("compiling"))?;
         let (mut module, handles) = lower(&definition, programs)?;
         passes::run(&mut module, &options.machine, options.optimise);
 

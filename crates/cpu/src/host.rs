@@ -10,6 +10,10 @@ use tremula_graph::ir::{Access, Definition, Field, FieldData, Stream, catch_pani
 use tremula_graph::{ComputeSet, ElementType, Error, Result, Scalar, Tensor};
 
 use crate::crew::Crew;
+use crate::memory::check_memory;
+
+/// Room for one printed element, in a string that doubles as it grows.
+const LONGEST_ENTRY: usize = 64;
 
 /// Fills the bytes of one transfer from the host.
 pub type Source = Box<dyn FnMut(&mut [u8]) -> Result<()> + Send>;
@@ -93,6 +97,8 @@ impl Action {
             Self::Print { title, tensor } => {
                 // SAFETY: the operand holds the tensor.
                 let bytes = unsafe { slice::from_raw_parts(operands[0], tensor.num_bytes()) };
+                let entries = tensor.shape().iter().take_while(|&&size| size > 0);
+                check_memory(entries.product::<usize>() * LONGEST_ENTRY)?;
                 let line = format!(
                     "{title}: {}",
                     Nested {

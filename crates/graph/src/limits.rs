@@ -17,6 +17,11 @@ pub const MAX_PROGRAM_STEPS: usize = 1 << 22;
 /// The most tiles of a target, over all its chips.
 pub const MAX_TILES: usize = 1 << 20;
 
+/// The most separate runs of elements that one tile mapping is made of.
+pub const MAX_MAPPED_RUNS: usize = 1 << 24;
+/// The most threads of a device.
+pub const MAX_THREADS: usize = 1024;
+
 /// Refuses `count` of `what` if that is more than `limit`.
 pub fn check(what: &str, count: usize, limit: usize) -> Result<()> {
     if count > limit {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Axis, Region, Variable};
-use crate::{Graph, Result, Tensor, ensure};
+use crate::{Graph, Result, Tensor, ensure, limits};
 
 /// The fewest bytes that a linear mapping puts on a tile by default.
 const MIN_TILE_BYTES: usize = 128;
@@ -78,6 +78,23 @@ fn in_memory_order(region: &Region) -> Region {
     sorted
 }
 
+/// Mappings are resolved a run of neighbouring elements at a time, so the runs must not be endless.
+fn check_runs(regions: impl Iterator<Item = Region>) -> Result<()> {
+    let runs = regions.map(|region| match region.axes.last() {
+        Some(Axis {
+            size,
+            stride: 1,
+            step: 1,
+        }) => region.num_elements() / size,
+        _ => region.num_elements(),
+    });
+    limits::check(
+        "runs of elements in one tile mapping",
+        runs.sum(),
+        limits::MAX_MAPPED_RUNS,
+    )
+}
+
 fn coalesce(mut intervals: Intervals) -> Intervals {
     intervals.sort_unstable_by_key(|(run, _)| run.start);
     intervals.dedup_by(|(next, next_tile), (run, tile)| {
@@ -97,6 +114,7 @@ impl Graph {
     pub fn set_tile(&self, tensor: &Tensor, tile: usize) -> Result<()> {
         let tile = self.absolute_tile(tile)?;
         self.check_tensor(tensor)?;
+        check_runs(tensor.regions().iter().map(in_memory_order))?;
         self.place(tensor, tile);
         Ok(())
     }
@@ -110,6 +128,8 @@ impl Graph {
                 parts.push((flat.slice(interval.clone(), 0)?, self.absolute_tile(tile)?));
             }
         }
+        let regions = parts.iter().flat_map(|(part, _)| part.regions());
+        check_runs(regions.map(in_memory_order))?;
         parts
             .iter()
             .for_each(|(part, tile)| self.place(part, *tile));
@@ -121,7 +141,7 @@ impl Graph {
     pub fn tile_mapping(&self, tensor: &Tensor) -> Result<Vec<Vec<Range<usize>>>> {
         self.check_tensor(tensor)?;
         let mut mapping = vec![Vec::new(); self.num_tiles()];
-        for (positions, tile) in self.mapped_positions(tensor) {
+        for (positions, tile) in self.mapped_positions(tensor)? {
             ensure!(
                 self.tiles.contains(&tile),
                 "tile_mapping: {tensor} lies partly outside this virtual graph"
@@ -156,7 +176,8 @@ impl Graph {
     }
 
     pub(crate) fn copy_tile_mapping(&self, from: &Tensor, to: &Tensor) -> Result<()> {
-        for (positions, tile) in self.mapped_positions(from) {
+        // A mapping too fine to list is left to the device, which knows what `to` is a clone of.
+        for (positions, tile) in self.mapped_positions(from).unwrap_or_default() {
             self.place(&to.flatten().slice(positions, 0)?, tile);
         }
         Ok(())
@@ -185,8 +206,11 @@ impl Graph {
     }
 
     /// The runs of positions of `tensor` that are mapped, each with its tile of the whole target.
-    fn mapped_positions(&self, tensor: &Tensor) -> Intervals {
+    fn mapped_positions(&self, tensor: &Tensor) -> Result<Intervals> {
         let definition = self.definition();
+        let is_mapped =
+            |region: &&Region| !definition.variable(region.variable).placements.is_empty();
+        check_runs(tensor.regions().iter().filter(is_mapped).cloned())?;
         let (mut resolved, mut found) = (FxHashMap::default(), Vec::new());
         for region in tensor.regions() {
             let intervals = resolved
@@ -217,7 +241,7 @@ impl Graph {
                 }
             });
         }
-        coalesce(found)
+        Ok(coalesce(found))
     }
 }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use tremula_types::{ElementType, Scalar};
 
 use crate::ir::{If, Op, Step, Switch, While};
-use crate::{Graph, Result, Tensor, ensure, limits};
+use crate::{Error, Graph, Result, Tensor, ensure, limits};
 
 /// A program: steps that run in order. It is cheap to clone, and whatever uses one takes it as it
 /// is then.
@@ -30,12 +30,13 @@ impl Sequence {
 
     /// Adds the steps of `other` at the end.
     pub fn append(&mut self, other: &Sequence) -> Result<()> {
-        self.grow(other.depth, other.total_steps)?
+        self.grow(other.depth, other.steps.len(), other.total_steps)?
             .extend_from_slice(&other.steps);
         Ok(())
     }
 
-    fn grow(&mut self, depth: usize, steps: usize) -> Result<&mut Vec<Step>> {
+    /// Makes room for `listed` more steps, which with their bodies come to `steps`.
+    fn grow(&mut self, depth: usize, listed: usize, steps: usize) -> Result<&mut Vec<Step>> {
         limits::check(
             "nested loops, branches and calls",
             depth,
@@ -46,9 +47,11 @@ impl Sequence {
             self.total_steps + steps,
             limits::MAX_PROGRAM_STEPS,
         )?;
+        let list = Arc::make_mut(&mut self.steps);
+        list.try_reserve(listed).map_err(Error::out_of_memory)?;
         self.depth = self.depth.max(depth);
         self.total_steps += steps;
-        Ok(Arc::make_mut(&mut self.steps))
+        Ok(list)
     }
 }
 
@@ -64,7 +67,7 @@ impl Sequence {
         let bodies = step.op.bodies();
         let depth = bodies.iter().map(|body| body.depth + 1).max().unwrap_or(0);
         let nested: usize = bodies.iter().map(|body| body.total_steps).sum();
-        self.grow(depth, nested + 1)?.push(step);
+        self.grow(depth, 1, nested + 1)?.push(step);
         Ok(())
     }
 

@@ -7,8 +7,6 @@ use tremula_graph::{Error, Result, Target, ensure, limits};
 use tremula_ipu::Chip;
 use tremula_kernel::{Machine, Peak};
 
-const MAX_THREADS: usize = 1024;
-
 /// The names of devices that other software has, and why they cannot be opened.
 const UNAVAILABLE: [(&[&str], &str); 2] = [
     (&["Sim2", "Sim21", "Hw"], "it needs Graphcore's closed SDK"),
@@ -126,7 +124,7 @@ impl Device {
             options.threads != Some(0),
             "a device needs at least one thread"
         );
-        limits::check("threads", options.threads.unwrap_or(1), MAX_THREADS)?;
+        limits::check("threads", options.threads.unwrap_or(1), limits::MAX_THREADS)?;
         let ipus = options.ipus.unwrap_or(self.target.ipus());
         let target = Target::new(
             ipus,
@@ -176,8 +174,10 @@ impl Device {
 
     pub(crate) fn machine(&self) -> Result<Machine> {
         let host = Machine::host().map_err(Error::invalid)?;
+        // The affinity may have changed since the host was first described, as in a forked worker.
+        let allowed = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Machine {
-            threads: self.threads.unwrap_or(host.threads),
+            threads: self.threads.unwrap_or_else(allowed),
             ..host
         })
     }

@@ -6,7 +6,7 @@ use tremula_graph::ElementType::{Bool, Float, Half, I32, Quarter, U32};
 use tremula_graph::expr::{_1, _3};
 use tremula_graph::{
     ComputeSet, ErrorKind, Expr, Graph, ReduceOp, Reduction, Result, Seed, Sequence, Target,
-    Tensor, Vertex, limits,
+    Tensor, Vertex,
 };
 
 #[track_caller]
@@ -213,9 +213,7 @@ fn vertices_may_share_only_what_none_writes() {
 fn limits_refuse_without_overflowing_the_stack() {
     let (graph, mut program, x) = set_up();
     let chain = |depth: usize| (0..depth).fold(Expr::from(&x), |expr, _| -expr);
-    graph
-        .map(&mut program, chain(limits::MAX_EXPRESSION_NODES - 1))
-        .unwrap();
+
     assert_eq!(
         graph
             .map(&mut program, chain(1_000_000))

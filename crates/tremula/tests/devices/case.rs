@@ -18,13 +18,13 @@ pub type Values = Vec<Vec<Scalar>>;
 /// One way to compile and run a graph.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
-    pub device: &'static str,
-    pub threads: usize,
-    pub optimise: bool,
+    device: &'static str,
+    threads: usize,
+    optimise: bool,
 }
 
 impl Setup {
-    pub const fn new(device: &'static str, threads: usize, optimise: bool) -> Self {
+    const fn new(device: &'static str, threads: usize, optimise: bool) -> Self {
         Self {
             device,
             threads,
@@ -42,11 +42,19 @@ impl Setup {
     }
 }
 
-pub const EVERY_DEVICE: &[Setup] = &[
+const EVERY_DEVICE: &[Setup] = &[
     Setup::new("Cpu", 2, true),
     Setup::new("Cpu", 2, false),
     Setup::new("IpuModel21", 2, true),
     Setup::new("IpuModel21", 2, false),
+];
+
+/// The first three must give the same bits.
+pub const THREAD_COUNTS: &[Setup] = &[
+    Setup::new("Cpu", 1, true),
+    Setup::new("Cpu", 2, true),
+    Setup::new("Cpu", 3, true),
+    Setup::new("Cpu", 2, false),
 ];
 
 pub struct Case {

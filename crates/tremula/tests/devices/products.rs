@@ -2,6 +2,7 @@
 
 use tremula::ElementType::{Float, Half};
 use tremula::conv::{ConvParams, ConvParamsBuilder};
+use tremula::layers::{self, PadMode, PoolDim, Pooling};
 use tremula::options::{ConvOptions, MatMulOptions, Pass};
 
 use crate::case::{Case, INF, NAN};
@@ -60,6 +61,64 @@ fn stride_dilation_and_padding_combine() {
         |conv| conv.padding(&[3], &[2]),
         &[0.0, 0.0, 50.0, 5.0, 0.0],
     );
+}
+
+#[test]
+fn each_axis_of_a_volume_has_its_own_stride_dilation_and_padding() {
+    for (rank, axis) in [(2, 0), (2, 1), (3, 0), (3, 1), (3, 2)] {
+        let (mut case, mut program) = Case::new();
+        let only = |value, rest| {
+            Vec::from_iter((0..rank).map(|dim| if dim == axis { value } else { rest }))
+        };
+        let params = ConvParams::builder(Float, &only(6, 1), &only(2, 1))
+            .stride(&only(2, 1))
+            .dilation(&only(3, 1))
+            .padding(&only(1, 0), &only(0, 0))
+            .build()
+            .unwrap();
+        let x = case.input(Float, &params.input_shape(), 1..=6);
+        let w = case.floats(&params.weights_shape(), &[1.0, 10.0]);
+        let y = case.convolution(&mut program, &x, &w, &params, &ConvOptions::default());
+        case.expect(&program, &[(&y.unwrap(), &[30.0, 52.0])]);
+    }
+}
+
+#[test]
+fn a_kernel_wider_than_its_input_is_refused() {
+    assert!(
+        ConvParams::builder(Float, &[2], &[3])
+            .dilation(&[2])
+            .build()
+            .is_err()
+    );
+}
+
+#[test]
+fn subnormal_weights_are_kept() {
+    let least = 2f64.powi(-133);
+    check(
+        &[1.0, 2.0, 3.0],
+        &[least; 2],
+        |conv| conv,
+        &[3.0 * least, 5.0 * least],
+    );
+    assert!(std::hint::black_box(f32::MIN_POSITIVE) * 0.5 > 0.0);
+}
+
+#[test]
+fn zero_padding_before_a_pool_is_not_the_pools_own() {
+    let (mut case, mut program) = Case::new();
+    let (x, zero) = (
+        case.floats(&[2], &[-3.0, -4.0]),
+        case.scalar(Float, 0).unwrap(),
+    );
+    let padded = layers::pad(&x, 0, [1, 1], PadMode::Constant(&zero)).unwrap();
+    let window = PoolDim {
+        stride: 1,
+        ..PoolDim::new(2)
+    };
+    let y = layers::pool(&case, &mut program, &padded, Pooling::Max, &[window]).unwrap();
+    case.expect(&program, &[(&y, &[0.0, -3.0, 0.0])]);
 }
 
 #[test]

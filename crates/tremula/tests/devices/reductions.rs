@@ -4,7 +4,7 @@ use tremula::ElementType::{Float, Half, I32};
 use tremula::ReduceOp::{self, Add, LogAdd, Max, Min, Mul, SquareAdd};
 use tremula::{ElementType, Reduction};
 
-use crate::case::{Case, INF, NAN};
+use crate::case::{Case, INF, NAN, THREAD_COUNTS};
 
 /// Reduces each row of a matrix, and each column of its transpose.
 #[track_caller]
@@ -66,6 +66,49 @@ fn integers_sum_exactly_and_wrap() {
         &[&[16_777_216.0, 1.0], &[i32::MAX.into(), 1.0]],
         &[16_777_217.0, i32::MIN.into()],
     );
+}
+
+#[test]
+fn no_dimensions_reduce_each_element_alone() {
+    let (mut case, mut program) = Case::new();
+    let x = case.floats(&[2], &[2.0, 3.0]);
+    let [sums, squares] =
+        [Add, SquareAdd].map(|op| case.reduce(&mut program, &x, &[], op).unwrap());
+    case.expect(&program, &[(&sums, &[2.0, 3.0]), (&squares, &[4.0, 9.0])]);
+}
+
+#[test]
+fn a_sum_down_a_long_outer_axis_does_not_drift() {
+    let (mut case, mut program) = Case::new();
+    let ones = case
+        .floats(&[2], &[1.0; 2])
+        .broadcast_to(&[1 << 25, 2])
+        .unwrap();
+    let ones = case.duplicate(&mut program, &ones).unwrap();
+    let sums = case.reduce(&mut program, &ones, &[0], Add).unwrap();
+    let means = tremula::layers::mean(&case, &mut program, &ones, &[0]).unwrap();
+    case.expect(
+        &program,
+        &[(&sums, &[33_554_432.0; 2]), (&means, &[1.0; 2])],
+    );
+}
+
+#[test]
+fn a_long_sum_has_the_same_bits_on_any_threads() {
+    let (mut case, mut program) = Case::new();
+    case.setups = THREAD_COUNTS;
+    let terms = case.input(
+        Float,
+        &[1_000_000],
+        (1..=1_000_000).map(|k| 1.0 / f64::from(k)),
+    );
+    let sum = case.reduce(&mut program, &terms, &[0], Add).unwrap();
+    let results = case.results(&[program], &[0], &[&sum]);
+    assert!(
+        results.iter().all(|(_, got)| *got == results[0].1),
+        "{results:?}"
+    );
+    assert!((results[0].1[0][0].to_f64() - 14.392_726_7).abs() < 1e-4);
 }
 
 #[test]

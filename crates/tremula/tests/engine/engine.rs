@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use tremula::ElementType::{Bool, Float};
 use tremula::prelude::*;
-use tremula::{Error, ErrorKind, HostRead, HostWrite, Result, WeightCache};
+use tremula::{Error, HostRead, HostWrite, Result, WeightCache};
 
 /// `y = view(2x + 1)` for an `x` of 2 by 3.
 fn affine(view: fn(&Tensor) -> Result<Tensor>) -> Result<(Engine, HostWrite<f32>, HostRead<f32>)> {
@@ -131,17 +131,6 @@ fn mistakes_name_their_cause() -> Result<()> {
             .map_err(Error::from),
         "autoReport.all",
     );
-    Ok(())
-}
-
-#[test]
-fn more_memory_than_the_machine_has_is_refused() -> Result<()> {
-    let (graph, mut program) = (Graph::default(), Sequence::new());
-    let huge = graph.variable(Float, &[1 << 22, 1 << 22], "huge")?;
-    graph.fill(&mut program, &huge, 1.0)?;
-    graph.host_read::<f32>(&huge, "huge")?;
-    let error = Engine::new(&Device::cpu(), &graph, [&program]).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
     Ok(())
 }
 

@@ -113,6 +113,36 @@ fn an_endless_loop_can_be_interrupted() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn one_long_step_can_be_interrupted() -> Result<()> {
+    let (graph, mut program) = (Graph::default(), Sequence::new());
+    let x = graph.variable(Float, &[], "x")?;
+    graph.host_write::<f32>(&x, "x")?;
+    let x = x.broadcast_to(&[8192, 4096])?;
+    let y = graph.matmul(&mut program, &x, &x.transpose()?, &MatMulOptions::default())?;
+    graph.host_read::<f32>(&y, "y")?;
+    let device = Device::cpu().with_threads(1)?;
+    let options = EngineOptions::default().interrupt(|| true);
+    let mut engine = Engine::with_options(&device, &graph, [&program], &options)?;
+    assert_eq!(engine.run(0).unwrap_err().kind(), ErrorKind::Interrupted);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_affinity_of_one_core_means_one_thread() {
+    let confined = || {
+        // SAFETY: the set is plain bits, and the call is given its true size.
+        unsafe {
+            let mut one: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
+        }
+        Device::cpu().threads()
+    };
+    assert_eq!(std::thread::spawn(confined).join().unwrap(), 1);
+}
+
 /// The child of a fork has no threads but its own, so it can also see what they all do.
 #[cfg(target_os = "linux")]
 #[test]

@@ -13,16 +13,6 @@ use std::thread;
 
 use fastrand::Rng;
 
-use crate::case::Setup;
-
-/// The first three must give the same bits.
-const THREAD_COUNTS: &[Setup] = &[
-    Setup::new("Cpu", 1, true),
-    Setup::new("Cpu", 2, true),
-    Setup::new("Cpu", 3, true),
-    Setup::new("Cpu", 2, false),
-];
-
 /// Runs `test` on each seed, in a thread of that name, and lists those on which it fails.
 fn for_seeds(usual: Range<u64>, test: impl Fn(Rng) + Sync) {
     let seeds = std::env::var("TREMULA_FUZZ_SEEDS").map_or(usual, |seeds| {

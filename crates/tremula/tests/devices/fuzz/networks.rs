@@ -9,8 +9,8 @@ use tremula::layers::{self, Affine, PadMode, PoolDim, Pooling};
 use tremula::options::{ConvOptions, MatMulOptions, Pass};
 use tremula::{Expr, Graph, Result, Sequence, Tensor};
 
-use super::{THREAD_COUNTS, for_seeds};
-use crate::case::{Case, assert_agree};
+use super::for_seeds;
+use crate::case::{Case, THREAD_COUNTS, assert_agree};
 
 /// Ten times the bound for one product, since errors add up over the layers.
 const TOLERANCE: f64 = 1e-4;

@@ -10,9 +10,9 @@ use tremula::{
     Tensor, Vertex,
 };
 
+use super::for_seeds;
 use super::views::Pool;
-use super::{THREAD_COUNTS, for_seeds};
-use crate::case::{Case, assert_agree};
+use crate::case::{Case, THREAD_COUNTS, assert_agree};
 
 const TYPES: [ElementType; 9] = [Float, Float, Float, Float, Half, BFloat16, I32, I32, I8];
 
