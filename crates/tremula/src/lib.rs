@@ -54,3 +54,23 @@ pub mod prelude {
         Output, ReduceOp, Sequence, Tensor, Vertex, bf16, f16,
     };
 }
+
+/// The manual's examples run as doc tests. Nothing else reads these files, which are not packaged.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        options: "docs/options.md",
+        profiling: "docs/profiling.md",
+        programming_model: "docs/programming-model.md",
+        random: "docs/random.md",
+        reductions: "docs/reductions.md",
+        rust: "docs/rust.md",
+    }
+}
