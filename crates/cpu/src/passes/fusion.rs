@@ -109,6 +109,16 @@ fn inline(editor: &Editor, at: usize, reader: usize, keep_result: bool) -> Optio
     if consumer.alone || !consumer.is_loop() {
         return None;
     }
+    // Each attempt on a huge reader would copy it, and then fail.
+    let copy = identity(result.ty);
+    let consume: &Formula = match &consumer.op {
+        Op::Map(formula) => formula,
+        Op::Reduce(reduction) => &reduction.producer,
+        _ => &copy,
+    };
+    if !formulas::is_modest(consume, &consumer.inputs) {
+        return None;
+    }
     if !editor.straight_through(at, reader) || !editor.can_delay(at, reader) {
         return None;
     }
@@ -145,15 +155,6 @@ fn inline(editor: &Editor, at: usize, reader: usize, keep_result: bool) -> Optio
     }
     let (inputs, operands) = step.inputs.split_at(consumer.inputs.len());
 
-    let copy;
-    let consume: &Formula = match &consumer.op {
-        Op::Map(formula) => formula,
-        Op::Reduce(reduction) => &reduction.producer,
-        _ => {
-            copy = identity(result.ty);
-            &copy
-        }
-    };
     let mut builder = Builder::default();
     let mut produced = vec![None; reads.len()];
     let mut results = builder.append(consume, &consume.outputs, |builder, index| {

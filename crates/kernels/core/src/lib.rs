@@ -20,7 +20,7 @@ pub use affinity::move_to_core;
 pub use codec::{BFloat16s, Codec, Floats, Format, Fp8s, Halves};
 pub use fearless_simd;
 pub use fetch::Fetch;
-pub use isa::{Isa, MAX_LANES, Vector, opaque, prefetch, stream_fence};
+pub use isa::{Isa, MAX_LANES, Vector, opaque, prefetch, prefetch_near, stream_fence};
 pub use level::{Level, tokens};
 pub use machine::Machine;
 pub use peak::Peak;

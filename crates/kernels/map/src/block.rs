@@ -61,8 +61,12 @@ impl Rows {
 pub(crate) struct Workload {
     /// The columns in a usual call. Any other number works too.
     pub columns: usize,
+    /// Whether such a call has many rows, of which each may lie far from the last.
+    pub has_rows: bool,
     /// The elements in all the calls of a run.
     pub elements: usize,
+    /// Whether the operands are too large for a core's own cache.
+    pub prefetches: bool,
     /// Whether the results are too many to stay in the cache.
     pub streams: bool,
 }
@@ -71,7 +75,9 @@ impl Workload {
     /// Cache-sized blocks, as an epilogue gets.
     pub const UNKNOWN: Self = Self {
         columns: 256,
+        has_rows: true,
         elements: 0,
+        prefetches: false,
         streams: false,
     };
 }
@@ -146,7 +152,16 @@ impl BlockKernel {
             program,
             constants,
         } = lowered;
-        let generate = |streams| Code::of(&program, machine.level, workload.columns, streams);
+        let generate = |streams| {
+            Code::of(
+                &program,
+                machine.level,
+                Workload {
+                    streams,
+                    ..workload
+                },
+            )
+        };
         let streaming = (workload.streams && workload.columns >= LEAST_STREAMED_COLUMNS)
             .then(|| generate(true))
             .flatten();

@@ -19,6 +19,8 @@ const LEAST_BLOCK: usize = 256;
 const COLUMN_GRAIN: usize = 384;
 /// Rows shorter than this spend more time starting and ending than in the main loop.
 const SHORT_ROW: usize = 64;
+/// The columns of a repeated row that a block takes.
+const REPEATED_COLUMNS: usize = 4096;
 /// Rows of a transposed operand that fill whole cache lines.
 const ROW_GRAIN: usize = 32;
 /// What a core moves in a cycle, which makes arithmetic comparable with memory traffic.
@@ -69,7 +71,9 @@ pub fn map(
     let layouts = layouts(&rows, &columns, &sizes, inputs.len());
     let workload = Workload {
         columns: columns.size,
+        has_rows: rows.size > 1,
         elements,
+        prefetches: bytes > machine.l2,
         streams: bytes > machine.l3,
     };
     let block = StridedBlock::plan(
@@ -88,7 +92,23 @@ pub fn map(
         _ => nest::task_count(elements, bytes.max(arithmetic as usize), machine),
     };
     let transposes = layouts.iter().any(|layout| layout.is_transposed());
-    let [rows, columns] = cut([rows, columns], nest::volume(&axes), tasks, transposes);
+    // A row that is read again for each other row must stay in the cache meanwhile.
+    let repeats_long_row = |layout: &Layout| {
+        layout.strides[0] == 0 && layout.strides[1].unsigned_abs() * columns.size > machine.l1 / 2
+    };
+    let [rows, columns] = if rows.size > 1 && !transposes && layouts.iter().any(repeats_long_row) {
+        let parts = columns
+            .size
+            .div_ceil(REPEATED_COLUMNS)
+            .next_multiple_of(tasks);
+        let widest = columns.size.div_ceil(parts).next_multiple_of(COLUMN_GRAIN);
+        [
+            Blocked::new(rows, usize::MAX, 1),
+            Blocked::new(columns, widest, COLUMN_GRAIN),
+        ]
+    } else {
+        cut([rows, columns], nest::volume(&axes), tasks, transposes)
+    };
     let mut tiles = nest::tiles(&axes, &[&rows, &columns]);
     tiles.retain(|axis| axis.size > 1);
     tiles.sort_by_key(|axis| Reverse(axis.strides[inputs.len()]));

@@ -209,6 +209,7 @@ impl StridedBlock {
             } else {
                 columns.min(tile[1])
             },
+            has_rows: workload.has_rows && joined.is_none() && tile[0] > 1,
             streams: workload.streams
                 && operands[inputs..]
                     .iter()

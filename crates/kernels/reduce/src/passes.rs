@@ -20,6 +20,8 @@ const LEAST_CUT_ROWS: usize = 256;
 const LEAST_PART_BYTES: usize = 64 << 10;
 /// The widest run of results that counts as one piece of work.
 const WIDE_BYTES: usize = 4096;
+/// Narrower rows that touch are folded several abreast, since each group of them has a fixed cost.
+const WIDE_ROW: usize = 256;
 /// Rows of this length repay the folding of their lanes, whatever else is reduced.
 const LONG_ROW: usize = 32;
 /// A shorter run of elements is seldom the best axis for a vector.
@@ -107,7 +109,7 @@ fn choose(job: &mut Job, leader: usize, lanes: usize) -> Choice {
     };
     let Some(inner) = job.reduced.pop_if(is_innermost) else {
         let width = job.kept.last().map_or(1, |axis| axis.size);
-        return down_columns(job, leader, lanes, width, Vec::new());
+        return down_columns(job, leader, width, Vec::new());
     };
     if inner.size >= LONG_ROW
         || inner.size >= outer_volume && (outer_volume == 1 || inner.size >= SHORT_RUN)
@@ -124,12 +126,12 @@ fn choose(job: &mut Job, leader: usize, lanes: usize) -> Choice {
         {
             let width = kept.size;
             job.reduced.push(inner);
-            down_columns(job, leader, lanes, width, Vec::new())
+            down_columns(job, leader, width, Vec::new())
         }
         kept => {
             let joins = kept.filter(|kept| reach(kept) == inner.size * element);
             let width = inner.size * joins.map_or(1, |kept| kept.size);
-            down_columns(job, leader, lanes, width, vec![inner])
+            down_columns(job, leader, width, vec![inner])
         }
     }
 }
@@ -152,20 +154,13 @@ fn along_rows(job: &mut Job, inner: Axis) -> Choice {
     }
 }
 
-fn down_columns(
-    job: &mut Job,
-    leader: usize,
-    lanes: usize,
-    width: usize,
-    mut deferred: Vec<Axis>,
-) -> Choice {
-    // The elements that the loop takes at once.
-    let narrow = 4 * lanes;
+fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Axis>) -> Choice {
     let element = job.places[leader].ty.size();
-    let touch = |rows: &Axis| reach(rows, leader) == width * element && rows.size >= 128;
+    let touch =
+        |rows: &Axis| reach(rows, leader) == width * element && rows.size >= LEAST_CUT_ROWS / 2;
     let abreast = match job.reduced.last() {
-        Some(rows) if width < narrow && touch(rows) => {
-            let wanted = (4 * narrow).div_ceil(width).next_power_of_two();
+        Some(rows) if width < WIDE_ROW && touch(rows) => {
+            let wanted = WIDE_ROW.div_ceil(width).next_power_of_two();
             wanted.min(1 << (rows.size / 16).ilog2())
         }
         _ => 1,

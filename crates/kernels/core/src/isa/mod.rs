@@ -269,6 +269,15 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// As [`prefetch`], to the first level.
+#[inline(always)]
+pub fn prefetch_near<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    x86::prefetch_near(address.cast());
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Hides how an index changes. The optimiser then keeps it as one register that several pointers
 /// share, where it would give each pointer a copy and run out of registers.
 #[inline(always)]

@@ -17,6 +17,12 @@ pub fn prefetch(address: *const i8) {
 }
 
 #[inline(always)]
+pub fn prefetch_near(address: *const i8) {
+    // SAFETY: as for `prefetch`.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+}
+
+#[inline(always)]
 pub fn stream_fence() {
     // SAFETY: every x86-64 has SSE.
     unsafe { _mm_sfence() }

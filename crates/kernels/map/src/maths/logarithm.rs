@@ -66,7 +66,8 @@ fn log_of_parts<'a>(exponent: Value<'a>, f: Value<'a>) -> Value<'a> {
 fn with_special_cases<'a>(x: Value<'a>, logarithm: Value<'a>) -> Value<'a> {
     let logarithm = x.less(f64::INFINITY).select(logarithm, x);
     let logarithm = x.equal(0.0).select(f64::NEG_INFINITY, logarithm);
-    x.less(0.0).select(f64::NAN, logarithm)
+    // A set mask is a NaN.
+    logarithm | x.less(0.0)
 }
 
 /// Within 1.5 ULP.

@@ -6,13 +6,14 @@ use tremula_kernel::Level;
 
 use crate::{
     Rows,
+    block::Workload,
     lane::{Group, Program},
 };
 
 pub(crate) enum Code {}
 
 impl Code {
-    pub fn of(_: &Program, _: Level, _columns: usize, _streams: bool) -> Option<Arc<Self>> {
+    pub fn of(_: &Program, _: Level, _: Workload) -> Option<Arc<Self>> {
         None
     }
 

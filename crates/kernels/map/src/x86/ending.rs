@@ -64,6 +64,7 @@ impl Function<'_> {
         if self.program.ports.iter().any(|port| port.size == 8) {
             emit!(assembler, VEX_Kshiftrw_kr_kr_imm8, second, first, 8);
         }
+        self.prefetch(passes);
         let locate = self.in_operands();
         self.emit_passes(passes, false, |place, pass| Address {
             mask: (pass + 1 == passes).then(|| TAIL_MASKS[usize::from(place.part)]),

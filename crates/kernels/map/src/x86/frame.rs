@@ -112,6 +112,28 @@ impl<'a> Frame<'a> {
         })
     }
 
+    /// As [`Self::pointer`], for the row that comes this many later.
+    pub fn later_row(&mut self, operand: usize, rows: usize) -> Register {
+        let stride = operand * size_of::<Rows>() + std::mem::offset_of!(Rows, stride);
+        emit!(
+            self.assembler,
+            Imul_r64_rm64_imm8,
+            SCRATCH,
+            address(OPERANDS, stride),
+            rows as i32
+        );
+        match POINTERS.get(operand) {
+            Some(&pointer) => emit!(self.assembler, Add_r64_rm64, SCRATCH, pointer),
+            Option::None => emit!(
+                self.assembler,
+                Add_r64_rm64,
+                SCRATCH,
+                address(RSP, pointer_offset(operand))
+            ),
+        }
+        SCRATCH
+    }
+
     pub fn operand(&mut self, Address { base, offset, .. }: Address) -> MemoryOperand {
         match base {
             Base::Constants => address(CONSTANTS, offset),

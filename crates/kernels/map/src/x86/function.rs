@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use iced_x86::Code;
 
 use super::{
-    Style,
-    assembler::{Assembler, address, emit},
+    Ahead, Style,
+    assembler::{Assembler, address, emit, indexed},
     frame::{Address, Base, COLUMN, COLUMNS, Frame, LIMIT, ROWS_LEFT},
     registers::{Action, Held, emit_run},
     transfer,
@@ -22,7 +22,6 @@ use crate::{
 
 /// Registers that are never pinned: what one operation may need, and a little room.
 const UNPINNED: usize = 5;
-const PREFETCH_BYTES: usize = 1024;
 
 /// The function for a program, unless it needs too much stack.
 pub(super) fn generate(program: &Program, style: Style) -> Option<Assembler> {
@@ -183,9 +182,7 @@ impl<'a> Function<'a> {
         if repeats {
             assembler.bind(again);
         }
-        if self.style.streams && passes == self.style.passes {
-            self.prefetch_inputs(passes);
-        }
+        self.prefetch(passes);
         self.emit_passes(passes, self.style.streams, self.in_operands());
         let assembler = &mut self.frame.assembler;
         emit!(assembler, Add_rm64_imm32, COLUMN, columns);
@@ -207,16 +204,28 @@ impl<'a> Function<'a> {
         }
     }
 
-    /// Asks early for inputs that come from memory. A prefetch past an operand's end is harmless.
-    fn prefetch_inputs(&mut self, passes: usize) {
-        let inputs = &self.program.ports[..self.program.inputs()];
-        for (operand, port) in inputs.iter().enumerate() {
-            for line in
-                (0..passes * self.style.level.lanes() * port.column_stride()).step_by(CACHE_LINE)
-            {
-                let ahead = Address::new(Base::Pass(operand), PREFETCH_BYTES + line, CACHE_LINE);
-                let ahead = self.frame.operand(ahead);
-                emit!(self.frame.assembler, Prefetcht0_m8, ahead);
+    /// Asks early for what later passes will touch. A prefetch past an operand's end is harmless.
+    pub fn prefetch(&mut self, passes: usize) {
+        let Some(ahead) = self.style.prefetch else {
+            return;
+        };
+        for (operand, port) in self.program.ports.iter().enumerate() {
+            let bytes = passes * self.style.level.lanes() * port.column_stride();
+            let code = match operand < self.program.inputs() {
+                true if bytes > 0 => Code::Prefetcht0_m8,
+                false if !self.style.streams => Code::Prefetchw_m8,
+                _ => continue,
+            };
+            let (row, offset) = match ahead {
+                Ahead::Bytes(offset) => (self.frame.pointer(operand), offset),
+                Ahead::Rows(rows) => (self.frame.later_row(operand, rows), 0),
+            };
+            for line in (0..bytes).step_by(CACHE_LINE) {
+                emit!(
+                    self.frame.assembler,
+                    (code),
+                    indexed(row, COLUMN, port.size, offset + line)
+                );
             }
         }
     }

@@ -18,6 +18,7 @@ use tremula_kernel::Level;
 
 use crate::{
     Rows,
+    block::Workload,
     lane::{Group, Program},
 };
 
@@ -27,6 +28,7 @@ const MOST_STEPS: usize = 4096;
 const UNROLLED_STEPS: usize = 640;
 /// In rows this long, what the main loop leaves over takes little of the time.
 const LONG_ROW: usize = 768;
+const PREFETCH_BYTES: usize = 1024;
 /// Functions that the cache keeps although no kernel uses them.
 const MOST_IDLE: usize = 1024;
 
@@ -40,10 +42,21 @@ struct Style {
     ending: usize,
     /// Whether results, which must then be aligned, are stored past the cache.
     streams: bool,
+    prefetch: Option<Ahead>,
+}
+
+/// How far ahead operands are asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Ahead {
+    Bytes(usize),
+    Rows(usize),
 }
 
 impl Style {
-    fn new(program: &Program, level: Level, columns: usize, streams: bool) -> Self {
+    fn new(program: &Program, level: Level, workload: Workload) -> Self {
+        let Workload {
+            columns, streams, ..
+        } = workload;
         let (room, lanes) = (UNROLLED_STEPS / program.steps.len().max(1), level.lanes());
         let (passes, ending) = if level == Level::Avx512 {
             let most = room.clamp(1, 8);
@@ -60,11 +73,21 @@ impl Style {
                 most => (1 << most.clamp(1, 4).ilog2(), 0),
             }
         };
+        let prefetch =
+            workload
+                .prefetches
+                .then(|| match PREFETCH_BYTES / (columns * size_of::<f32>()) {
+                    rows if workload.has_rows && columns < 2 * LONG_ROW => {
+                        Ahead::Rows((rows + 1).min(16))
+                    }
+                    _ => Ahead::Bytes(PREFETCH_BYTES),
+                });
         Self {
             level,
             passes,
             ending,
             streams,
+            prefetch,
         }
     }
 
@@ -94,14 +117,14 @@ struct Cache {
 }
 
 impl Code {
-    /// The function for a program whose rows usually have `columns`, unless the program is too
-    /// large, the level too low, or the system refuses executable memory.
-    pub fn of(program: &Program, level: Level, columns: usize, streams: bool) -> Option<Arc<Self>> {
+    /// The function for a program, unless that is too large, the level is too low, or the system
+    /// refuses executable memory.
+    pub fn of(program: &Program, level: Level, workload: Workload) -> Option<Arc<Self>> {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         if program.steps.len() > MOST_STEPS || level < Level::Avx2 {
             return None;
         }
-        let style = Style::new(program, level, columns, streams);
+        let style = Style::new(program, level, workload);
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (Arc::new(program.clone()), style);
         if let Some(code) = cache().functions.get(&key) {

@@ -42,24 +42,29 @@ pub fn error(got: f32, exact: f64) -> f64 {
     (f64::from(got) - exact).abs() / (binade.min(f32::MAX.into()) * f64::from(f32::EPSILON))
 }
 
-/// The largest error over every `step`th float, and the argument that gives it. Leaving the range
-/// counts as an infinite error.
+/// The largest error over every `step`th float, and the argument that gives it. Leaving the range,
+/// or differing from the interpreter, counts as an infinite error.
 pub fn worst_error(op: UnaryOp, range: &RangeInclusive<f32>, step: usize) -> (f64, f32) {
     let mut formula = Formula::default();
     let x = formula.push(Float, Term::Input(0));
     formula.outputs = vec![formula.unary(op, x)];
-    let kernel = BlockKernel::new(&formula, &[Along::Columns], &Machine::host().unwrap());
+    let kernels = [BlockKernel::new, BlockKernel::interpreted]
+        .map(|plan| plan(&formula, &[Along::Columns], &Machine::host().unwrap()));
     let (mut floats, mut worst) = ((0..=u32::MAX).step_by(step).map(f32::from_bits), (0.0, 0.0));
     loop {
         let arguments: Vec<_> = floats.by_ref().take(2048).collect();
         if arguments.is_empty() {
             return worst;
         }
-        let mut results = arguments.clone();
-        // SAFETY: the result is exactly the input.
-        unsafe { kernel.run(&[Rows::new(results.as_mut_ptr(), 0); 2], 1, results.len()) };
-        for (x, got) in arguments.into_iter().zip(results) {
-            let escapes = got < *range.start() || got > *range.end();
+        let [results, interpreted] = kernels.each_ref().map(|kernel| {
+            let mut results = arguments.clone();
+            // SAFETY: the result is exactly the input.
+            unsafe { kernel.run(&[Rows::new(results.as_mut_ptr(), 0); 2], 1, results.len()) };
+            results
+        });
+        for ((x, got), other) in arguments.into_iter().zip(results).zip(interpreted) {
+            let differs = got.to_bits() != other.to_bits() && !(got.is_nan() && other.is_nan());
+            let escapes = differs || got < *range.start() || got > *range.end();
             let error = if escapes {
                 f64::INFINITY
             } else {

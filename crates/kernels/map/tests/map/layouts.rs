@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tremula_harness::{Guarded, run_guarded};
-use tremula_kernel::{AlignedBytes, Machine, Operand};
+use tremula_kernel::{AlignedBytes, Level, Machine, Operand};
 use tremula_map::{StridedBlock, map};
 use tremula_types::{BinaryOp, ElementType, ElementType::*, Formula, UnaryOp};
 
@@ -135,6 +135,20 @@ fn check(
     routine.description
 }
 
+/// A machine of any level, whose caches may be too small for anything.
+fn random_machine(rng: &mut Rng) -> Machine {
+    let level = rng.choice(Level::available()).unwrap();
+    let usual = Machine::typical(level, rng.usize(1..6));
+    let [l1, l2, l3] =
+        [usual.l1, usual.l2, usual.l3].map(|bytes| rng.choice([1 << 10, bytes]).unwrap());
+    Machine {
+        l1,
+        l2,
+        l3,
+        ..usual
+    }
+}
+
 /// `a - b`, in the type of `a`; then `b` as that type, if two results are wanted.
 fn difference([a, b]: [ElementType; 2], results: usize) -> Formula {
     let mut formula = formula(&[a, b], |f, x| {
@@ -174,31 +188,30 @@ fn random_views_give_what_dense_copies_give() {
         if in_place {
             views[0] = views[2].clone();
         }
-        let machine = Machine {
-            threads: rng.usize(1..6),
-            l3: rng.choice([1 << 10, 1 << 25]).unwrap(),
-            ..machine()
-        };
+        let machine = random_machine(rng);
         check(&formula, &shape, &views, in_place, &machine);
     }
 }
 
 #[test]
-fn random_formulas_give_the_same_bits_in_long_rows() {
-    for seed in 0..60 {
+fn random_formulas_give_the_same_bits_in_rows_of_any_length() {
+    for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
         let types: Vec<_> = (0..rng.usize(1..9))
             .map(|_| rng.choice(TYPES).unwrap())
             .collect();
-        let (operations, shape) = (rng.usize(1..12), [rng.usize(800..1600)]);
+        let columns = if rng.bool() {
+            rng.usize(1..300)
+        } else {
+            rng.usize(800..1600)
+        };
+        let (operations, shape) = (rng.usize(1..12), [rng.usize(1..4), columns]);
         let formula = random_formula(rng, &types, operations);
         let types = types.into_iter().chain(output_types(&formula));
-        let views: Vec<_> = types.map(|ty| View::dense(rng, ty, &shape)).collect();
-        let machine = Machine {
-            l3: rng.choice([1 << 10, 1 << 25]).unwrap(),
-            ..machine()
-        };
-        check(&formula, &shape, &views, false, &machine);
+        let views: Vec<_> = types
+            .map(|ty| View::new(rng, ty, &shape, vec![columns as isize + 1, 1]))
+            .collect();
+        check(&formula, &shape, &views, false, &random_machine(rng));
     }
 }
 
@@ -206,14 +219,14 @@ fn random_formulas_give_the_same_bits_in_long_rows() {
 fn every_short_length_stays_within_its_operands() {
     let rng = &mut Rng::with_seed(1);
     for ty in [U8, BFloat16, Float, Double] {
-        for length in 1..=72 {
+        for length in 1..=140 {
             let views = [(); 3].map(|()| View::dense(rng, ty, &[length]));
             check(
                 &difference([ty; 2], 1),
                 &[length],
                 &views,
                 false,
-                &machine(),
+                &random_machine(rng),
             );
         }
     }

@@ -1,6 +1,6 @@
 //! Loops that write each row of a block as one contiguous run. [`Block`] states their contract.
 
-use tremula_kernel::Isa;
+use tremula_kernel::prelude::*;
 
 use super::{
     block::{Block, elements},
@@ -128,6 +128,9 @@ pub unsafe fn stepped<S: Isa, T: Word, const STEP: isize>(block: &Block) {
         if block.columns < 8 {
             return elements::<T>(&block);
         }
+        if STEP == 2 && size_of::<T>() == 4 && block.columns > S::LANES {
+            return every_second_word::<S>(block);
+        }
         S::enter(
             #[inline(always)]
             move |_| {
@@ -137,6 +140,38 @@ pub unsafe fn stepped<S: Isa, T: Word, const STEP: isize>(block: &Block) {
                         let element = from.offset(column as isize * STEP).read_unaligned();
                         to.add(column).write_unaligned(element);
                     }
+                }
+            },
+        )
+    }
+}
+
+/// The compiler would end each row element by element, lest it read past the end. Pooling has
+/// short rows, in which that is most of the time.
+unsafe fn every_second_word<S: Isa>(block: Block) {
+    // SAFETY: a row is longer than a vector, so every load is between its first and last element.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            move |simd| {
+                let last = block.columns - S::LANES;
+                for row in 0..block.rows {
+                    let (from, to) = (
+                        block.source::<f32>(row, 0),
+                        block.destination::<f32>(row, 0),
+                    );
+                    for column in (0..last.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
+                        let from = from.add(2 * column);
+                        simd.store(
+                            to.add(column),
+                            simd.load(from).unzip_low(simd.load(from.add(S::LANES))),
+                        );
+                    }
+                    let from = from.add(2 * last - 1);
+                    simd.store(
+                        to.add(last),
+                        simd.load(from).unzip_high(simd.load(from.add(S::LANES))),
+                    );
                 }
             },
         )

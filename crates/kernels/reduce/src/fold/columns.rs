@@ -10,6 +10,9 @@ use super::{
     padded,
 };
 
+/// How far ahead each layer is asked for.
+const AHEAD_BYTES: usize = 768;
+
 impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     /// The totals over the layers of the four vectors that start at `columns` of one row.
     #[inline(always)]
@@ -22,8 +25,10 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         // SAFETY: the caller vouches for the vectors in every layer.
         unsafe {
             let from = four!(at => from.add(columns[at]));
+            Self::read_ahead(from[0].byte_offset(layers[0]), 4, AHEAD_BYTES);
             let mut totals = four!(at => self.load(from[at].byte_offset(layers[0])));
             for &layer in &layers[1..] {
+                Self::read_ahead(from[0].byte_offset(layer), 4, AHEAD_BYTES);
                 totals =
                     four!(at => Self::combine(totals[at], self.load(from[at].byte_offset(layer))));
             }

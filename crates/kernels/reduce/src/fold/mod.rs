@@ -6,7 +6,7 @@ mod rows;
 
 use std::{marker::PhantomData, slice};
 
-use tremula_kernel::{BFloat16s, Halves, Level, MAX_LANES, for_level, prelude::*};
+use tremula_kernel::{BFloat16s, Halves, Level, MAX_LANES, for_level, prefetch_near, prelude::*};
 use tremula_types::ElementType;
 
 use self::lanes::{Source, Total, Totals};
@@ -132,6 +132,15 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
             Op::Max => T::Total::LEAST,
         };
         Totals::<S, T>::splat(self.0, identity)
+    }
+
+    /// Asks for what follows some vectors. With several streams, or much work on each line, the
+    /// processor's own prefetchers fall behind.
+    #[inline(always)]
+    fn read_ahead(from: *const T::Element, vectors: usize, bytes: usize) {
+        for line in 0..(vectors * Self::LANES * size_of::<T::Element>()).div_ceil(64) {
+            prefetch_near(from.wrapping_byte_add(bytes + 64 * line));
+        }
     }
 
     /// What is combined for these elements.

@@ -13,6 +13,9 @@ use super::{
     padded,
 };
 
+/// How far ahead short rows are asked for.
+const AHEAD_BYTES: usize = 2048;
+
 type Mask<S, T> = <Totals<S, T> as SimdBase<S>>::Mask;
 
 impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
@@ -152,9 +155,10 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
                 row = row.min(together - Self::LANES);
                 let first = start(row);
                 let fours = four!(group => {
-                    let first = first.byte_offset((4 * group % span * SHARING) as isize * stride);
-                    self.by_fours(four!(at => vector(first.byte_offset(at as isize * stride), 4 * stride)))
-                });
+                                    let first = first.byte_offset((4 * group % span * SHARING) as isize * stride);
+                                    Self::read_ahead(first, 4, AHEAD_BYTES);
+                self.by_fours(four!(at => vector(first.byte_offset(at as isize * stride), 4 * stride)))
+                                });
                 to.add(row)
                     .cast::<Totals<S, T>>()
                     .write_unaligned(self.across(span, fours));

@@ -14,6 +14,7 @@ use crate::{
 
 /// The elements that a tile reads, where that can be chosen.
 const TILE_ELEMENTS: usize = 64 << 10;
+const MANY_GROUPS: usize = 12;
 
 /// What is settled before the direction matters.
 struct Draft<'a> {
@@ -225,9 +226,11 @@ impl Draft<'_> {
         let one_row = Blocked::new(Axis::unit(job.places.len()), 1, 1);
         let (results, has_room) = match tiling.layers {
             None => ([&one_row, &tiling.rows], true),
-            Some(_) => (
+            // Totals that are updated many times are better off in scratch, which is aligned.
+            Some(ref layers) => (
                 [&tiling.rows, &tiling.columns],
-                tiling.columns.last() >= lanes(self.machine.level),
+                tiling.columns.last() >= lanes(self.machine.level)
+                    && nest::volume(&layers.groups) < MANY_GROUPS,
             ),
         };
         let strides = |at: usize| results.map(|side| side.axis.strides[at]);

@@ -151,8 +151,13 @@ fn reductions_of_several_passes_and_tasks() {
 fn long_runs_of_short_rows() {
     for seed in 0..120 {
         let rng = &mut Rng::with_seed(seed);
-        let width = rng.usize(2..40);
-        let shape = vec![rng.usize(1..=2), rng.usize(100..30_000 / width), width];
+        let widest = rng.choice([10, 40, 290]).unwrap();
+        let width = rng.usize(2..widest);
+        let shape = vec![
+            rng.usize(1..=2),
+            rng.usize(100..30_000 / width + 100),
+            width,
+        ];
         let axes = [vec![1], vec![0, 1], vec![2], vec![0, 2]][rng.usize(..4)].clone();
         check(shape, axes, |ty, shape, _| Operand::dense(ty, shape), rng);
     }
