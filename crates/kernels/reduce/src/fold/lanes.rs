@@ -11,6 +11,7 @@ pub trait Total: Copy {
     /// A level's own vector, or eight lanes of a 64-bit type.
     type Vector<S: Isa>: SimdBase<S, Element = Self>;
 
+    const IS_FLOAT: bool;
     /// Negative for floats, since only that leaves every sum as it is.
     const ZERO: Self;
     const ONE: Self;
@@ -28,6 +29,7 @@ macro_rules! totals {
         impl Total for $ty {
             type Vector<S: Isa> = $vector;
 
+            const IS_FLOAT: bool = Self::ONE / (Self::ONE + Self::ONE) > Self::ZERO;
             const ZERO: Self = $zero;
             const ONE: Self = $one;
             const LEAST: Self = Self::$least;
@@ -74,6 +76,8 @@ pub type Totals<S, T> = <<T as Source>::Total as Total>::Vector<S>;
 pub trait Source: Copy {
     type Element: Copy + Default;
     type Total: Total;
+    /// Whether it is one of the types that networks use.
+    const IS_COMMON: bool;
 
     /// # Safety
     /// A vector's elements can be read.
@@ -85,6 +89,7 @@ macro_rules! sources {
         impl Source for $name {
             type Element = $element;
             type Total = $total;
+            const IS_COMMON: bool = size_of::<$element>() <= 4 && <$total>::IS_FLOAT;
 
             #[inline(always)]
             unsafe fn load<S: Isa>($simd: S, $from: *const $element) -> Totals<S, Self> {

@@ -3,6 +3,7 @@
 mod columns;
 mod lanes;
 mod rows;
+mod shuffles;
 
 use std::{marker::PhantomData, slice};
 
@@ -26,7 +27,8 @@ pub enum Op {
     Max,
 }
 
-/// Rows of contiguous elements to fold. Strides and offsets are in bytes.
+/// Rows of contiguous elements to fold. Strides and offsets are in bytes, and `from_stride` is not
+/// negative.
 ///
 /// A loop needs its level, the elements readable and the totals writable. It may read on past a
 /// row shorter than [`lanes`], but never as far as `end`.
@@ -45,6 +47,19 @@ pub struct Block<'a> {
     pub layers: &'a [isize],
     /// Down columns, whether the totals already there count too.
     pub accumulates: bool,
+}
+
+impl Block<'_> {
+    /// How many of the first rows start at least this many bytes before the end.
+    fn rows_with_room(&self, bytes: usize) -> usize {
+        let spare = self.end.addr().checked_sub(self.from.addr() + bytes);
+        let steps = |spare: usize| {
+            spare
+                .checked_div(self.from_stride as usize)
+                .unwrap_or(self.rows)
+        };
+        spare.map_or(0, |spare| self.rows.min(steps(spare) + 1))
+    }
 }
 
 /// The loops for one operation on one type.
@@ -112,6 +127,8 @@ use four;
 impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     const OP: Op = [Op::Add, Op::SquareAdd, Op::Mul, Op::Min, Op::Max][OP as usize];
     const LANES: usize = Totals::<S, T>::LEN;
+    /// Whether it gets loops for more shapes of rows, which take long to compile.
+    const IS_COMMON: bool = T::IS_COMMON && !matches!(Self::OP, Op::Mul);
 
     #[inline(always)]
     fn combine(a: Totals<S, T>, b: Totals<S, T>) -> Totals<S, T> {

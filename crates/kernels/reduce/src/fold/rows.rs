@@ -5,12 +5,13 @@
 
 use std::marker::PhantomData;
 
-use tremula_kernel::prelude::*;
+use tremula_kernel::{prelude::*, unroll};
 
 use super::{
     Block, Fold, Op, four,
     lanes::{Source, Totals},
     padded,
+    shuffles::{starts, unzip},
 };
 
 /// How far ahead short rows are asked for.
@@ -19,31 +20,17 @@ const AHEAD_BYTES: usize = 2048;
 type Mask<S, T> = <Totals<S, T> as SimdBase<S>>::Mask;
 
 impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
-    /// The vector whose lanes `place` picks from the two, end to end. It is one shuffle.
-    #[inline(always)]
-    fn shuffle(self, pair: [Totals<S, T>; 2], place: impl Fn(usize) -> usize) -> Totals<S, T> {
-        Totals::<S, T>::from_fn(
-            self.0,
-            #[inline(always)]
-            |lane| pair[place(lane) / Self::LANES][place(lane) % Self::LANES],
-        )
-    }
-
-    /// Folds each even run of `RUN` lanes with the next. In each `SPAN` lanes of the result, those
-    /// of `a` come before those of `b`.
+    /// Folds each even run of `RUN` lanes with the next, as [`unzip`] pairs them.
     #[inline(always)]
     fn merge<const RUN: usize, const SPAN: usize>(
         self,
         a: Totals<S, T>,
         b: Totals<S, T>,
     ) -> Totals<S, T> {
-        let span = SPAN.min(Self::LANES);
-        let even = |lane: usize| {
-            let (vector, within) = (lane % span / (span / 2), lane % (span / 2));
-            vector * Self::LANES + lane / span * span + within / RUN * 2 * RUN + within % RUN
-        };
-        let odd = |lane| even(lane) + RUN;
-        Self::combine(self.shuffle([a, b], even), self.shuffle([a, b], odd))
+        Self::combine(
+            unzip::<S, _, RUN, SPAN, 0>(self.0, [a, b]),
+            unzip::<S, _, RUN, SPAN, 1>(self.0, [a, b]),
+        )
     }
 
     /// Each four lanes of the result have the total of those lanes in each vector.
@@ -52,21 +39,30 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         self.merge::<1, 4>(self.merge::<1, 4>(a, b), self.merge::<1, 4>(c, d))
     }
 
-    /// Finishes what [`Self::by_fours`] began for rows that had `span` lanes each. It reads a
-    /// vector for every four of those.
+    /// Finishes what [`Self::by_fours`] began for rows of which `SHARING` were in a vector. It
+    /// asks for as many groups of four vectors as fill the result.
     #[inline(always)]
-    fn across(self, span: usize, [a, b, c, d]: [Totals<S, T>; 4]) -> Totals<S, T> {
-        match span {
-            4 => a,
-            8 => self.merge::<4, 16>(a, b),
-            _ => self.merge::<4, 16>(self.merge::<4, 16>(a, b), self.merge::<4, 16>(c, d)),
+    fn across<const SHARING: usize>(self, group: impl Fn(usize) -> Totals<S, T>) -> Totals<S, T> {
+        if const { Self::LANES <= 4 * SHARING } {
+            group(0)
+        } else if const { Self::LANES == 8 * SHARING } {
+            self.merge::<4, 16>(group(0), group(1))
+        } else {
+            self.merge::<4, 16>(
+                self.merge::<4, 16>(group(0), group(1)),
+                self.merge::<4, 16>(group(2), group(3)),
+            )
         }
     }
 
     /// The totals of four vectors, in the first lanes.
     #[inline(always)]
-    fn totals(self, span: usize, vectors: [Totals<S, T>; 4]) -> Totals<S, T> {
-        self.across(span, [self.by_fours(vectors); 4])
+    fn totals(self, vectors: [Totals<S, T>; 4]) -> Totals<S, T> {
+        let fours = self.by_fours(vectors);
+        self.across::<1>(
+            #[inline(always)]
+            |_| fours,
+        )
     }
 
     /// Folds in the lanes of the vector that ends a row which the whole vectors did not cover.
@@ -97,14 +93,12 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         from: *const T::Element,
         stride: isize,
     ) -> Totals<S, T> {
-        let span = Self::LANES / SHARING;
         // SAFETY: the caller vouches for a vector at the start of each row.
-        let rows = four!(at => unsafe { T::load(self.0, from.byte_offset((at % SHARING) as isize * stride)) });
-        Self::prepared(Totals::<S, T>::from_fn(
-            self.0,
-            #[inline(always)]
-            |lane| rows[lane / span][lane % span],
-        ))
+        unsafe {
+            let mut rows = [T::load(self.0, from); SHARING];
+            unroll!(at < SHARING => rows[at] = T::load(self.0, from.byte_offset(at as isize * stride)));
+            Self::prepared(starts(self.0, rows))
+        }
     }
 
     /// Folds rows of which `SHARING` fit in a vector.
@@ -133,19 +127,14 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
         block: &Block,
         vector: impl Fn(*const T::Element, isize) -> Totals<S, T>,
     ) {
-        let (to, stride, span) = (
-            block.to.cast::<T::Total>(),
-            block.from_stride,
-            Self::LANES / SHARING,
-        );
+        let (to, stride) = (block.to.cast::<T::Total>(), block.from_stride);
         let start = |row: usize| {
             block
                 .from
                 .wrapping_offset(row as isize * stride)
                 .cast::<T::Element>()
         };
-        let ends_too_late = |&row: &usize| start(row).wrapping_add(Self::LANES).cast() > block.end;
-        let roomy = block.rows - (0..block.rows).rev().take_while(ends_too_late).count();
+        let roomy = block.rows_with_room(Self::LANES * size_of::<T::Element>());
         let together = if roomy < Self::LANES { 0 } else { roomy };
         // SAFETY: these are the block's rows and totals, and rows near the end are copied first.
         unsafe {
@@ -153,21 +142,25 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
             while row < together {
                 // The last step overlaps the one before.
                 row = row.min(together - Self::LANES);
-                let first = start(row);
-                let fours = four!(group => {
-                                    let first = first.byte_offset((4 * group % span * SHARING) as isize * stride);
-                                    Self::read_ahead(first, 4, AHEAD_BYTES);
-                self.by_fours(four!(at => vector(first.byte_offset(at as isize * stride), 4 * stride)))
-                                });
-                to.add(row)
-                    .cast::<Totals<S, T>>()
-                    .write_unaligned(self.across(span, fours));
+                let totals = self.across::<SHARING>(
+                    #[inline(always)]
+                    |group| {
+                        let first = start(row + 4 * SHARING * group);
+                        Self::read_ahead(first, 4, AHEAD_BYTES);
+                        self.by_fours(four!(at => vector(first.byte_offset(at as isize * stride), 4 * stride)))
+                    },
+                );
+                to.add(row).cast::<Totals<S, T>>().write_unaligned(totals);
                 row += Self::LANES;
             }
             for row in together..block.rows {
                 let copy = (row >= roomy).then(|| padded(start(row), block.columns));
                 let from = copy.as_ref().map_or(start(row), |copy| copy.as_ptr());
-                *to.add(row) = self.totals(span, [vector(from, 0); 4])[0];
+                let fours = self.by_fours([vector(from, 0); 4]);
+                *to.add(row) = self.across::<SHARING>(
+                    #[inline(always)]
+                    |_| fours,
+                )[0];
             }
         }
     }
@@ -212,18 +205,25 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     /// Four streams that are far apart keep more loads in flight than one does.
     #[inline(always)]
     unsafe fn long_rows(self, block: &Block, unseen: Mask<S, T>) {
-        let (to, quarter) = (block.to.cast::<T::Total>(), block.rows / 4);
+        let to = block.to.cast::<T::Total>();
+        let quarter = if const { Self::IS_COMMON } {
+            block.rows / 4
+        } else {
+            0
+        };
         // SAFETY: these are the block's rows and totals.
         unsafe {
             let start = |row: usize| block.from.offset(row as isize * block.from_stride).cast();
-            for row in 0..quarter {
+            let mut row = 0;
+            while const { Self::IS_COMMON } && row < quarter {
                 let rows = four!(at => start(row + at * quarter));
-                let totals = self.totals(Self::LANES, self.in_step(rows, block.columns, unseen));
+                let totals = self.totals(self.in_step(rows, block.columns, unseen));
                 four!(at => *to.add(row + at * quarter) = totals[at]);
+                row += 1;
             }
             for row in 4 * quarter..block.rows {
                 let [total] = self.in_step([start(row)], block.columns, unseen);
-                *to.add(row) = self.totals(Self::LANES, [total; 4])[0];
+                *to.add(row) = self.totals([total; 4])[0];
             }
         }
     }
@@ -239,13 +239,14 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
                     let (columns, lanes) = (block.columns, Self::LANES);
                     let unseen =
                         Mask::<S, T>::from_bitmask(simd, !0 << (lanes - 1 - (columns - 1) % lanes));
-                    if const { Self::LANES >= 16 } && columns <= lanes / 4 {
+                    if const { Self::IS_COMMON && Self::LANES >= 16 } && columns <= lanes / 4 {
                         this.sharing_rows::<4>(block);
-                    } else if const { Self::LANES >= 8 } && columns <= lanes / 2 {
+                    } else if const { Self::IS_COMMON && Self::LANES >= 8 } && columns <= lanes / 2
+                    {
                         this.sharing_rows::<2>(block);
                     } else if columns <= lanes {
                         this.sharing_rows::<1>(block);
-                    } else if columns <= 2 * lanes {
+                    } else if const { Self::IS_COMMON } && columns <= 2 * lanes {
                         this.short_rows::<1>(
                             block,
                             #[inline(always)]
