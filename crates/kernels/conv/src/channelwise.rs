@@ -373,6 +373,7 @@ impl Plan {
                     link: self.weights[along],
                     members: [conv.in_channels, self.weights[2]],
                     segments: self.segments(corner[FIELD]),
+                    clip: sliding::Clip::default(),
                     sums: output.at.cast(),
                     sums_row: output.strides[0],
                     accumulate: false,

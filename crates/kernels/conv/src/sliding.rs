@@ -3,7 +3,7 @@
 //! A tile is a column of outputs. Where a tap of one meets the same input as the tap before it of
 //! the next, the taps form a chain, and each input is loaded once for the whole chain.
 
-use tremula_kernel::{Finish, Level, Segment, Tile, for_level, prelude::*, unroll};
+use tremula_kernel::{Finish, Level, Segment, Tile, for_level, opaque, prelude::*, unroll};
 
 use crate::lattice::Lattice;
 
@@ -35,6 +35,16 @@ impl Chain {
     }
 }
 
+/// Where a matrix of outputs lies over a plane of the input itself. Pairs are of row and column.
+#[derive(Clone, Copy, Default)]
+pub struct Clip<'a> {
+    pub size: [usize; 2],
+    /// Where the first tap meets the first output.
+    pub corner: [isize; 2],
+    /// How many rows and columns further on each chain starts.
+    pub shifts: &'a [Segment],
+}
+
 /// A matrix of outputs to sum. Strides count floats.
 pub struct Slide<'a> {
     pub rows: usize,
@@ -51,6 +61,8 @@ pub struct Slide<'a> {
     pub members: [usize; 2],
     /// Where each chain starts.
     pub segments: &'a [Segment],
+    /// For [`Feed::Clipped`].
+    pub clip: Clip<'a>,
     pub sums: *mut f32,
     pub sums_row: isize,
     pub accumulate: bool,
@@ -65,6 +77,9 @@ pub type SlideFn = unsafe fn(&Slide);
 pub enum Feed {
     /// Staged neighbours in a row of the field, which share one weight.
     Planar,
+    /// The same in the input itself, with masks for its padding. Both its dimensions have the
+    /// chain's stride.
+    Clipped,
     /// Staged groups.
     Staged,
     /// Channels of the input itself, of which there are at least a vector.
@@ -74,12 +89,13 @@ pub enum Feed {
 }
 
 const PLANAR: u8 = Feed::Planar as u8;
+const CLIPPED: u8 = Feed::Clipped as u8;
 const STAGED: u8 = Feed::Staged as u8;
 const POINTED: u8 = Feed::Pointed as u8;
 const MIXED: u8 = Feed::Mixed as u8;
 
 pub fn kernel(level: Level, feed: Feed) -> SlideFn {
-    for_level!(level, S => [slide::<S, PLANAR>, slide::<S, STAGED>, slide::<S, POINTED>, slide::<S, MIXED>][feed as usize])
+    for_level!(level, S => [slide::<S, PLANAR>, slide::<S, CLIPPED>, slide::<S, STAGED>, slide::<S, POINTED>, slide::<S, MIXED>][feed as usize])
 }
 
 /// The cycles of a matrix of so many vectors, with so many chains.
@@ -194,21 +210,36 @@ unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, cons
         input,
         input_row,
         link,
+        clip,
         ..
     } = *slide;
     let [members, member_stride] = if FEED == MIXED { slide.members } else { [1, 0] };
-    let first_members = S::u32s::from_fn(simd, |lane| lane as u32) & !(members as u32 - 1);
+    let lanes = S::u32s::from_fn(simd, |lane| lane as u32);
+    let first_members = lanes & !(members as u32 - 1);
     let next_input = if FEED >= POINTED && TAPS > 1 {
         1
     } else {
         input_row / STRIDE
     };
+
     let mut tile = Tile::zero(simd);
     // SAFETY: the caller vouches for the weights of each chain, and for the inputs that it meets.
     unsafe {
-        let weights = slide.weights.add(if FEED == PLANAR { 0 } else { lane });
-        for &Segment { a, b } in slide.segments {
+        let weights = slide.weights.add(if FEED <= CLIPPED { 0 } else { lane });
+        for (index, &Segment { a, b }) in slide.segments.iter().enumerate() {
             let first = a + (row * input_row) as isize;
+            let shift = if FEED == CLIPPED {
+                clip.shifts[index]
+            } else {
+                Segment::default()
+            };
+            let mut input_y = (row * STRIDE) as isize + clip.corner[0] + shift.a;
+            let left = (lane * STRIDE).wrapping_add_signed(clip.corner[1] + shift.b);
+            let columns = lanes + left as u32;
+            let masks = [
+                columns.simd_lt(clip.size[1] as u32),
+                (columns + S::LANES as u32).simd_lt(clip.size[1] as u32),
+            ];
             for member in 0..members {
                 let (weights, sources) = (
                     weights.offset(b).add(member * member_stride),
@@ -217,24 +248,30 @@ unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, cons
                 let mut chain = [simd.splat(0.0); TAPS];
                 unroll!(tap < TAPS => {
                     let weight = weights.add(tap * link);
-                    chain[tap] = if FEED == PLANAR { simd.splat(*weight) } else { simd.load(weight) };
+                    chain[tap] = if FEED <= CLIPPED { simd.splat(*weight) } else { simd.load(weight) };
                 });
+                let mut offset = first + (lane * if FEED == CLIPPED { STRIDE } else { 1 }) as isize;
                 unroll!(output < ROWS + (TAPS - 1) / STRIDE => unroll!(phase < STRIDE => {
-                    let at = output * STRIDE + phase;
-                    if at < (ROWS - 1) * STRIDE + TAPS {
-                        let from = match FEED >= POINTED {
-                            true => *input.cast::<*const f32>().offset(first).add(at * next_input),
-                            false => input.offset(first).add(at * next_input),
-                        };
-                        let value = simd.load(from.add(lane));
-                        let value = if FEED == MIXED { simd.shuffle(value, sources) } else { value };
-                        for back in 0..(TAPS - phase).div_ceil(STRIDE) {
-                            if let Some([sum]) = tile.sums.get_mut(output.wrapping_sub(back)) {
-                                *sum = simd.settle(value.mul_add(chain[back * STRIDE + phase], *sum));
-                            }
-                        }
-                    }
-                }));
+                                    let at = output * STRIDE + phase;
+                                    // Counting up keeps the optimiser from holding each input's place in a register.
+                if at > 0 { (offset, input_y) = (opaque(offset + next_input as isize), opaque(input_y + 1)); }
+                let is_padding = FEED == CLIPPED && input_y as usize >= clip.size[0];
+                                    if at < (ROWS - 1) * STRIDE + TAPS && !is_padding {
+                                        let from = match FEED >= POINTED {
+                                            true => (*input.cast::<*const f32>().offset(first).add(at * next_input)).add(lane),
+                                            false => input.wrapping_offset(offset),
+                                        };
+                                        let value = match (FEED, STRIDE) {
+                                            (CLIPPED, 1) => simd.load_where(from, masks[0]),
+                                            (CLIPPED, _) => simd.load_where(from, masks[0]).unzip_low(simd.load_where(from.wrapping_add(S::LANES), masks[1])),
+                                            _ => simd.load(from),
+                                        };
+                let value = if FEED == MIXED { simd.shuffle(value, sources) } else { value };
+                                        for back in 0..(TAPS - phase).div_ceil(STRIDE) {
+                                            if let Some([sum]) = tile.sums.get_mut(output.wrapping_sub(back)) {
+                                                *sum = simd.settle(value.mul_add(chain[back * STRIDE + phase], *sum));
+                                            } } }
+                 }));
             }
         }
     }

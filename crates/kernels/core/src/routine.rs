@@ -172,10 +172,11 @@ impl AlignedBytes {
     }
 }
 
-/// Part `index` of `0..total` cut into `parts` whose lengths differ by at most one, longest first.
+/// Part `index` of `0..total` cut into `parts` whose lengths differ by at most one. The longer ones
+/// are spread out, so that equal runs of parts are equal too.
 #[inline]
 pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     let (each, longer) = (total / parts, total % parts);
-    let start = index * each + index.min(longer);
-    start..start + each + usize::from(index < longer)
+    let start = |index: usize| index * each + (index * longer).div_ceil(parts);
+    start(index)..start(index + 1)
 }

@@ -45,24 +45,40 @@ impl Style {
         }
     }
 
-    /// Whether the microkernel can read the input itself: floats with no padding, whose adjacent
-    /// axis is the one that the inner loop runs along.
-    fn can_borrow(self, conv: &Convolution) -> bool {
-        let (strides, unpadded) = (&conv.input.strides, |window: &Window| {
-            window
-                .source(0, 0)
-                .and(window.source(window.output - 1, window.kernel.max(1) - 1))
-                .is_some()
-        });
-        let inner = match self {
-            Self::Direct => CHANNEL,
-            Self::LongKernel => strides.len() - 1,
-            Self::Planar | Self::Depthwise => return false,
+    /// Whether the register kernel can read the input itself: floats whose adjacent axis is the one
+    /// that it runs along. The microkernel can have no padding, and the sliding kernel needs masks.
+    fn can_borrow(self, conv: &Convolution, chunk: &[usize], level: Level) -> bool {
+        let is_unpadded = |window: &Window| {
+            let last = window.source(window.output - 1, window.kernel.max(1) - 1);
+            window.source(0, 0).and(last).is_some()
         };
-        conv.input.ty == ElementType::Float
+        // Columns are compared in 32 bits.
+        let is_short = |it: &Window| {
+            it.input
+                .max(it.kernel * it.dilation)
+                .max(it.output)
+                .max(it.padding.unsigned_abs())
+                < 1 << 28
+        };
+        let (strides, unpadded) = (&conv.input.strides, conv.windows.iter().all(is_unpadded));
+        let (inner, suits) = match (self, &conv.windows[..]) {
+            (Self::Direct, _) => (CHANNEL, unpadded),
+            (Self::LongKernel, _) => (strides.len() - 1, unpadded),
+            (Self::Planar, [rows, columns]) => {
+                let stride = Chain::new(&Lattice::whole(rows), rows.kernel).stride;
+                let slides =
+                    chunk[1] == rows.kernel && [rows.stride, columns.stride] == [stride; 2];
+                (
+                    FIELD + 1,
+                    level >= Level::Avx2 && slides && is_short(columns),
+                )
+            }
+            _ => return false,
+        };
+        suits
+            && conv.input.ty == ElementType::Float
             && strides[inner] == 1
             && strides.iter().all(|&stride| stride >= 0)
-            && conv.windows.iter().all(unpadded)
     }
 
     /// The output axis that vectors run along.
@@ -142,7 +158,7 @@ impl Layout {
             .filter_map(|axis| axis.checked_sub(2))
             .collect();
 
-        let borrowed = style.can_borrow(conv);
+        let borrowed = style.can_borrow(conv, chunk, level);
         let lattice = |(dim, window)| match borrowed {
             true => Lattice::whole(window),
             false => Lattice::new(

@@ -88,6 +88,7 @@ struct Scratch {
     sums: usize,
     rows: usize,
     segments: usize,
+    shifts: usize,
     finisher: usize,
     bytes: usize,
 }
@@ -202,6 +203,7 @@ impl Blocked {
             sums: carver.take::<f32>(layout.sums_len),
             rows: carver.take::<isize>(layout.rows(&layout.block)),
             segments: carver.take::<Segment>(layout.chunk.iter().product()),
+            shifts: carver.take::<Segment>(layout.chunk.iter().product()),
             finisher: carver.take::<u8>(delivery.scratch_bytes()),
             bytes: carver.bytes,
         };
@@ -217,10 +219,10 @@ impl Blocked {
             microkernel: Microkernel::of(machine.level),
             slide: sliding::kernel(
                 machine.level,
-                if layout.style == Style::Planar {
-                    Feed::Planar
-                } else {
-                    Feed::Staged
+                match (layout.style, layout.borrowed) {
+                    (Style::Planar, true) => Feed::Clipped,
+                    (Style::Planar, false) => Feed::Planar,
+                    _ => Feed::Staged,
                 },
             ),
             layout,

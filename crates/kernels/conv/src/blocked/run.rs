@@ -9,7 +9,7 @@ use super::{Blocked, Delivery, Region, layout::Style};
 use crate::{
     index::{Dims, PerAxis, for_each_index, place, tabulate, unravel},
     problem::{BATCH, CHANNEL, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
-    sliding::Slide,
+    sliding::{self, Slide},
     stage::{Clip, Span},
 };
 
@@ -85,9 +85,14 @@ impl Blocked {
                             scratch,
                         )
                     }
-                    Style::Planar | Style::Depthwise => {
-                        self.slide(block, &chunk, weights, accumulate, buffers, scratch)
-                    }
+                    Style::Planar | Style::Depthwise => self.slide(
+                        block,
+                        &chunk,
+                        [input, weights],
+                        accumulate,
+                        buffers,
+                        scratch,
+                    ),
                 }
                 weights = weights.add(usize::from(self.packed) * layout.weights_len);
                 accumulate = true;
@@ -117,17 +122,9 @@ impl Blocked {
         let span = |region: &Region, axis: usize| (region.start[axis] as isize, region.count[axis]);
         let mut spans: PerAxis<Span> =
             smallvec![span(block, BATCH), span(block, GROUP), span(chunk, 0)];
-        for (dim, (window, lattice)) in self
-            .conv
-            .windows
-            .iter()
-            .zip(&self.layout.lattices)
-            .enumerate()
-        {
-            let first =
-                block.start[FIELD + dim] * window.stride + chunk.start[1 + dim] * window.dilation;
+        for (dim, lattice) in self.layout.lattices.iter().enumerate() {
             let extent = lattice.extent(block.count[FIELD + dim], chunk.count[1 + dim]);
-            spans.push((first as isize - window.padding, extent));
+            spans.push((self.first_input(block, chunk, dim), extent));
         }
         if self.layout.borrowed {
             let offsets = iter::zip(&spans, &self.conv.input.strides)
@@ -183,30 +180,76 @@ impl Blocked {
         }
     }
 
-    /// Lists where each combination of the sum's `axes` lies in the two staged boxes. Of the
-    /// chained axis, it lists the first tap of each chain.
+    /// Lists the summed `offsets` of each combination of the sum's `axes`. Of the chained axis, it
+    /// lists the first tap of each chain.
+    unsafe fn list<'a>(
+        &self,
+        axes: &[usize],
+        chunk: &Region,
+        offsets: impl Fn(usize, usize) -> (isize, isize) + Copy,
+        table: *mut u8,
+    ) -> &'a [Segment] {
+        let (chained, chain) = self.layout.chain(&chunk.count);
+        let along = |&axis: &usize| {
+            let taps = if axis == chained { chain.taps } else { 1 };
+            let offset = move |at: usize| {
+                let (a, b) = offsets(axis, at * taps);
+                Segment { a, b }
+            };
+            (chunk.count[axis] / taps, offset)
+        };
+        // SAFETY: the caller gives room for one segment for each element of a chunk.
+        unsafe { tabulate(axes.iter().map(along), table.cast()) }
+    }
+
+    /// Where each combination of the sum's `axes` lies in the input's box and in the weights'.
     unsafe fn segments<'a>(
         &self,
         axes: &[usize],
         chunk: &Region,
         scratch: *mut u8,
     ) -> &'a [Segment] {
-        let (layout, (chained, chain)) = (&self.layout, self.layout.chain(&chunk.count));
-        let along = |&axis: &usize| {
-            let taps = if axis == chained { chain.taps } else { 1 };
-            let offset = move |at: usize| {
-                let (a, b) = layout.sum_offsets(axis, at * taps);
-                Segment { a, b }
-            };
-            (chunk.count[axis] / taps, offset)
+        let offsets = |axis, at| self.layout.sum_offsets(axis, at);
+        // SAFETY: the scratch was carved for the table.
+        unsafe { self.list(axes, chunk, offsets, scratch.add(self.scratch.segments)) }
+    }
+
+    /// Where a block's planes lie over the input, if the sliding kernel reads that itself.
+    unsafe fn clip<'a>(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        scratch: *mut u8,
+    ) -> sliding::Clip<'a> {
+        let (true, &[rows, columns]) = (self.layout.borrowed, &self.conv.windows[..]) else {
+            return sliding::Clip::default();
         };
-        // SAFETY: the table has room for one segment for each element of a chunk.
-        unsafe {
-            tabulate(
-                axes.iter().map(along),
-                scratch.add(self.scratch.segments).cast(),
-            )
+        let shift = |axis: usize, tap: usize| match axis {
+            1 => ((tap * rows.dilation) as isize, 0),
+            2 => (0, (tap * columns.dilation) as isize),
+            _ => (0, 0),
+        };
+        sliding::Clip {
+            size: [rows.input, columns.input],
+            corner: [0, 1].map(|dim| self.first_input(block, chunk, dim)),
+
+            // SAFETY: the scratch was carved for the table.
+            shifts: unsafe {
+                self.list(
+                    &self.layout.sum_order,
+                    chunk,
+                    shift,
+                    scratch.add(self.scratch.shifts),
+                )
+            },
         }
+    }
+
+    /// Where a chunk's first tap meets a block's first output.
+    fn first_input(&self, block: &Region, chunk: &Region, dim: usize) -> isize {
+        let window = &self.conv.windows[dim];
+        (block.start[FIELD + dim] * window.stride + chunk.start[1 + dim] * window.dilation) as isize
+            - window.padding
     }
 
     /// Adds a chunk to the sums of a block, on the microkernel.
@@ -293,7 +336,7 @@ impl Blocked {
         &self,
         block: &Region,
         chunk: &Region,
-        weights: *const f32,
+        [input, weights]: [*const f32; 2],
         accumulate: bool,
         buffers: &Buffers,
         scratch: *mut u8,
@@ -316,10 +359,7 @@ impl Blocked {
         (planes[row_axis], planes[vector_axis]) = (1, 1);
         // SAFETY: as in `multiply`.
         unsafe {
-            let (input, out) = (
-                scratch.add(self.scratch.input).cast::<f32>(),
-                scratch.add(self.scratch.sums).cast::<f32>(),
-            );
+            let out = scratch.add(self.scratch.sums).cast::<f32>();
             let mut slide = Slide {
                 rows,
                 columns,
@@ -331,13 +371,14 @@ impl Blocked {
 
                 members: [1, 0],
                 segments: self.segments(&layout.sum_order, chunk, scratch),
+                clip: self.clip(block, chunk, scratch),
                 sums: out,
                 sums_row: sums_row as isize,
                 accumulate,
                 finish: Finish::default(),
             };
             for_each_index(&planes, |index| {
-                slide.input = input.add(place(index, &layout.reach));
+                slide.input = input.wrapping_add(place(index, &layout.reach));
                 slide.weights = weights.add(place(&index[GROUP..FIELD], &layout.weights));
                 let Delivery::InPlace(finisher) = &self.delivery else {
                     slide.sums = out.add(place(index, &sums));

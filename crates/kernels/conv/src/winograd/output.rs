@@ -161,6 +161,10 @@ impl OutputStage {
         scratch: *mut u8,
     ) {
         let (strip, real) = (&self.strip, middle.real_outputs(corner[FIELD + 1]));
+        // The last of several interleaved tiles may lie wholly outside the output.
+        if real == 0 {
+            return;
+        }
         // SAFETY: the caller vouches for the plane, and for these outputs.
         unsafe {
             let (mut sums, mut sums_row) = (values, strip.row);

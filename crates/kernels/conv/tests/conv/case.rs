@@ -120,7 +120,15 @@ impl Case {
                 None => window,
             }
         };
-        let windows = (0..rank).map(window).collect();
+        let mut windows: Vec<_> = (0..rank).map(window).collect();
+        // Real layers have one stride and an odd kernel, and some kernels need that.
+        if rank == 2 && rng.bool() {
+            let (stride, kernel) = (rng.usize(1..3), 2 * rng.usize(1..4) + 1);
+            for window in &mut windows {
+                (window.stride, window.kernel, window.input_dilation) = (stride, kernel, 1);
+                window.output = window.input.div_ceil(stride);
+            }
+        }
         let sizes = match rng.u8(..9) {
             0 => [
                 rng.usize(..3),

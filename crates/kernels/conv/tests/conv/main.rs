@@ -29,7 +29,7 @@ fn same_window(input: usize, kernel: usize, stride: usize, dilation: usize) -> W
 #[test]
 fn every_method_is_exact_on_small_integers() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for round in 0..1000 {
+    for round in 0..2000 {
         let mut case = Case::random(&mut rng);
         case.conv.method = Method::ALL.get(round % 5).copied();
         case.fill(|| f32::from(rng.i8(-2..=2)));
@@ -53,7 +53,7 @@ fn every_method_is_exact_on_small_integers() {
 #[test]
 fn large_tiles_keep_the_error_bound_and_their_bits_on_any_threads() {
     let mut rng = fastrand::Rng::with_seed(2);
-    for round in 0..240 {
+    for round in 0..400 {
         let mut case = Case::random(&mut rng);
         case.conv.output.ty = ElementType::Float;
         (case.conv.exact, case.conv.epilogue) = (false, None);

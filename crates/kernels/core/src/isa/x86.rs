@@ -62,6 +62,9 @@ impl Isa for Avx2 {
         fn load_repeated(self, from: *const f32) -> Vector<Self> {
             _mm256_castpd_ps(_mm256_set1_pd(from.cast::<f64>().read_unaligned())).simd_into(self)
         }
+        fn load_where(self, from: *const f32, mask: Self::mask32s) -> Vector<Self> {
+            _mm256_maskload_ps(from, mask.into()).simd_into(self)
+        }
         fn stream(self, to: *mut f32, value: Vector<Self>) { _mm256_stream_ps(to, value.into()) }
         fn load_u8(self, from: *const u8) -> Self::u32s {
             _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())).simd_into(self)
@@ -159,6 +162,9 @@ impl Isa for Avx512 {
         }
         fn load_repeated(self, from: *const f32) -> Vector<Self> {
             _mm512_broadcast_f32x4(_mm_loadu_ps(from)).simd_into(self)
+        }
+        fn load_where(self, from: *const f32, mask: Self::mask32s) -> Vector<Self> {
+            _mm512_maskz_loadu_ps(mask.into(), from).simd_into(self)
         }
         fn stream(self, to: *mut f32, value: Vector<Self>) { _mm512_stream_ps(to, value.into()) }
         fn load_u8(self, from: *const u8) -> Self::u32s {
