@@ -168,18 +168,28 @@ impl Pricer<'_> {
         self.vertex(piece).cycles()
     }
 
-    /// The least that rearranging the operands and storing the result can take, if `tiles` tiles
-    /// share `whole` evenly.
-    pub fn least_overhead(&self, whole: &Piece, tiles: f64) -> f64 {
+    /// What any plan costs outside its vertices, and the least memory that it takes, if `tiles`
+    /// tiles share `whole` evenly.
+    pub fn least_cost(&self, whole: &Piece, tiles: f64) -> Cost {
         let [inputs, weights, outputs] =
             [whole.inputs, whole.weights, whole.partials].map(|count| (count / tiles).floor());
+        let size = self.method.operand.bytes();
         let mut cost = Cost {
-            rearrange: self.rearrange(0, inputs).then(self.rearrange(1, weights)),
             iterations: 1.0,
             ..Cost::default()
         };
+        for (operand, elements) in [inputs, weights].into_iter().enumerate() {
+            let round = self.rearrange(operand, elements);
+            if !round.is_empty() {
+                cost.rearrange = cost.rearrange.then(round);
+                cost.rearranged_bytes += elements * size;
+            } else if operand == 0 && self.chip.tiles() > 1 {
+                // A loop shrinks the input that a tile receives or its partials, but never both.
+                cost.multiply_bytes = (inputs * size).min(outputs * self.types.partial.bytes());
+            }
+        }
         self.store(&Partition::whole(0), outputs, self.types.result, &mut cost);
-        cost.cycles(self.chip)
+        cost
     }
 
     fn vertex<'a>(&'a self, piece: &'a Piece) -> Vertex<'a> {

@@ -66,6 +66,13 @@ impl Partition {
         self.groups * self.out_channels.parallel * self.depth() * self.position_tiles()
     }
 
+    /// The split of the batch for 0, and then of each field dimension.
+    pub(super) fn position_split(&mut self, index: usize) -> &mut u64 {
+        index
+            .checked_sub(1)
+            .map_or(&mut self.batch, |dim| &mut self.field[dim])
+    }
+
     pub fn iterations(&self) -> u64 {
         self.in_channels.serial * self.out_channels.serial
     }
@@ -202,44 +209,51 @@ impl Sizes {
 
     /// The piece that `partition` gives.
     pub fn piece(&self, partition: &Partition) -> Piece {
-        let samples = self.batch.div_ceil(partition.batch) as f64;
-        let mut field = Field {
-            positions: samples,
-            per_tap: samples,
-            inputs: samples,
-            row: 1.0,
-        };
-        for (dim, axis) in self.axes.iter().enumerate() {
-            let outputs = axis.output.div_ceil(partition.field[dim]);
-            field.row = axis.outputs_per_tap(outputs) as f64;
-            field.positions *= outputs as f64;
-            field.per_tap *= field.row;
-            field.inputs *=
-                axis.inputs(outputs, axis.kernel.div_ceil(partition.kernel[dim])) as f64;
-        }
-        self.piece_with(partition, field, partition.position_tiles())
+        self.least_piece(partition, 1 + self.axes.len(), 1)
     }
 
-    /// A piece no larger than any that comes of cutting the positions over at most `tiles` tiles.
-    pub fn least_piece(&self, partition: &Partition, tiles: u64) -> Piece {
-        let samples = self.batch as f64;
-        let mut field = Field {
-            positions: samples,
-            per_tap: samples,
-            inputs: samples,
-            row: 1.0,
-        };
-        for (axis, &split) in self.axes.iter().zip(&partition.kernel) {
-            field.row = axis.outputs_per_tap(axis.output) as f64;
-            field.positions *= axis.output as f64;
-            field.per_tap *= field.row;
-            field.inputs *= axis.least_inputs(axis.kernel.div_ceil(split)) as f64;
+    /// A piece no larger than any that comes of cutting the first `settled` of the batch and the
+    /// field's dimensions as `partition` does, and the others over at most `tiles` tiles.
+    pub fn least_piece(&self, partition: &Partition, settled: usize, tiles: u64) -> Piece {
+        // Positions, those of one tap, and inputs: in the settled dimensions, and in the others.
+        let (mut cut, mut uncut) = ([1.0; 3], [1.0; 3]);
+        let (mut row, mut position_tiles) = (1.0, 1);
+        if settled > 0 {
+            (cut, position_tiles) = (
+                [self.batch.div_ceil(partition.batch) as f64; 3],
+                partition.position_tiles(),
+            );
+        } else {
+            uncut = [self.batch as f64; 3];
         }
-        let tiles = tiles.min(field.positions as u64);
-        for count in [&mut field.positions, &mut field.per_tap, &mut field.inputs] {
-            *count = ceil_div(*count, tiles as f64);
+        for (dim, axis) in self.axes.iter().enumerate() {
+            let taps = axis.kernel.div_ceil(partition.kernel[dim]);
+            let (counts, outputs, inputs) = if dim + 1 < settled {
+                let outputs = axis.output.div_ceil(partition.field[dim]);
+                (&mut cut, outputs, axis.inputs(outputs, taps))
+            } else {
+                (&mut uncut, axis.output, axis.least_inputs(taps))
+            };
+            row = axis.outputs_per_tap(outputs) as f64;
+            *counts = [
+                counts[0] * outputs as f64,
+                counts[1] * row,
+                counts[2] * inputs as f64,
+            ];
         }
-        self.piece_with(partition, field, tiles)
+        let tiles = tiles.min(uncut[0] as u64);
+        let [positions, per_tap, inputs] =
+            [0, 1, 2].map(|count| cut[count] * ceil_div(uncut[count], tiles as f64));
+        self.piece_with(
+            partition,
+            Field {
+                positions,
+                per_tap,
+                inputs,
+                row,
+            },
+            position_tiles * tiles,
+        )
     }
 
     fn piece_with(&self, partition: &Partition, field: Field, position_tiles: u64) -> Piece {

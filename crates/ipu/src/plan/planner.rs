@@ -84,12 +84,9 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, tiles: u64) -> Result<Plan> {
         let memory = self.chip.bytes_per_tile as f64;
         // A plan that leaves no room for its own operands is taken only if no other does.
-        let could_fit = self.resident_bytes() < memory * tiles as f64;
-        let footprints = could_fit
-            .then_some(memory)
+        let mut plans = [memory, f64::INFINITY]
             .into_iter()
-            .chain([f64::INFINITY]);
-        let mut plans = footprints.filter_map(|footprint| self.plan_within(tiles, footprint));
+            .filter_map(|footprint| self.plan_within(tiles, footprint));
         plans
             .next()
             .ok_or_else(|| constraints::unmet(self.chip, self.params, &self.options, tiles))
@@ -105,17 +102,12 @@ impl<'a> Planner<'a> {
         if let Some(plan) = search(Goal::Cycles, asked) {
             return Some(plan);
         }
-        // One search for the least memory tells how often the bound must be doubled.
-        let least = search(Goal::Memory, f64::INFINITY)?.estimate.bytes;
-        let mut bytes = asked;
-        while bytes < least {
-            bytes = if bytes < memory {
-                bytes * 2.0
-            } else {
-                f64::INFINITY
-            };
-        }
-        let mut plan = search(Goal::Cycles, bytes)?;
+        search(Goal::Any, f64::INFINITY)?;
+        let doubled = |bytes: &f64| (*bytes < memory).then_some((2.0 * bytes).max(1.0));
+        let bounds = std::iter::successors(Some(asked), doubled).skip(1);
+        let mut plan = bounds
+            .chain([f64::INFINITY])
+            .find_map(|bytes| search(Goal::Cycles, bytes))?;
         plan.warnings.push(format!(
             "no plan keeps its temporaries within availableMemoryProportion ({asked:.0} bytes a tile); this one takes {}",
             plan.estimate.bytes

@@ -89,7 +89,11 @@ impl Seat {
         field(f, "convGroupsPerGroup", method.groups)?;
         field(f, "inChansPerGroup", method.in_channels)?;
         field(f, "partialChansPerGroup", method.out_channels)?;
-        field(f, "method", format_args!("{}", json["method"]))?;
+        field(
+            f,
+            "method",
+            format_args!("{}", json["method"].to_string().replace(',', ", ")),
+        )?;
         field(f, "isJointPlan", false)?;
         field(f, "startTile", self.start_tile)?;
         field(f, "linearizeTileDirection", format_args!("{direction}"))?;

@@ -2,14 +2,15 @@
 //!
 //! The dimensions that shape a tile's weights are fixed first. The cost of sharing the positions
 //! perfectly among the tiles left over then bounds every way of really cutting them, and is tight
-//! enough that few are tried. Serial loops are bounded a range of lengths at a time.
+//! enough that few are tried. Serial loops are bounded a range of lengths at a time, and the
+//! positions are cut one dimension at a time, with a tighter bound after each.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::RangeInclusive;
 
 use super::goal::{Estimate, Goal, Limit, Score};
-use super::piece::{Partition, PerAxis, Piece};
+use super::piece::{Partition, Piece};
 use super::space::{Loops, Space};
 
 /// The best partition found, and the index of its space.
@@ -30,11 +31,10 @@ pub(super) fn search(
 ) -> Option<Found> {
     let mut order: Vec<_> = spaces
         .iter()
-        .map(|space| space.least_cycles(tiles))
-        .map(|[steady, overhead]| (steady + overhead, overhead))
+        .map(|space| space.least(tiles))
         .enumerate()
         .collect();
-    order.sort_by(|a, b| a.1.0.total_cmp(&b.1.0));
+    order.sort_by_key(|(_, (bound, _))| goal.score(*bound, Limit::NONE));
     let mut search = Search {
         tiles,
         goal,
@@ -43,9 +43,9 @@ pub(super) fn search(
         overhead: 0.0,
         best: None,
     };
-    for (index, (cycles, overhead)) in order {
+    for (index, (bound, overhead)) in order {
         search.overhead = overhead;
-        if search.could_win(Estimate::at_least(cycles)).is_some() {
+        if search.could_win(bound).is_some() {
             search.explore(index, &spaces[index]);
         }
     }
@@ -148,9 +148,12 @@ impl Search {
             if self.prunes && !self.beats_best(&bound) {
                 break;
             }
-            let branch = frontier.branches[branch].clone();
+            let mut branch = frontier.branches[branch].clone();
             match branch.loops.halves() {
-                None => self.cut_positions(index, space, branch, &choices.positions),
+                None => {
+                    branch.partition.batch = 1;
+                    self.cut_positions(index, space, &mut branch, &choices.positions, 0);
+                }
                 Some(halves) => {
                     for loops in halves {
                         self.open(
@@ -174,7 +177,9 @@ impl Search {
                 batch: *position_tiles.start(),
                 ..weights.clone()
             };
-            let piece = space.sizes.least_piece(&partition, *position_tiles.end());
+            let piece = space
+                .sizes
+                .least_piece(&partition, 0, *position_tiles.end());
             if self.is_too_slow(space, &partition, &piece) {
                 continue;
             }
@@ -212,7 +217,7 @@ impl Search {
         loops.set(partition, loops.last);
         let piece = space
             .sizes
-            .least_piece(partition, *branch.position_tiles.end());
+            .least_piece(partition, 0, *branch.position_tiles.end());
         if !space.takes_weights(&piece) {
             return;
         }
@@ -230,30 +235,47 @@ impl Search {
         }
     }
 
-    fn cut_positions(&mut self, index: usize, space: &Space, branch: Branch, lists: &[Vec<u64>]) {
-        let (mut partition, (least, most)) = (branch.partition, branch.position_tiles.into_inner());
-        for_each_pick(lists, most, &mut |pick| {
-            if pick.iter().product::<u64>() < least {
-                return;
+    /// Tries the splits of the dimension after the `settled` ones, which are cut as `branch` says.
+    fn cut_positions(
+        &mut self,
+        index: usize,
+        space: &Space,
+        branch: &mut Branch,
+        lists: &[Vec<u64>],
+        settled: usize,
+    ) {
+        let spare = branch.position_tiles.end() / branch.partition.position_tiles();
+        for &split in lists[settled].iter().take_while(|&&split| split <= spare) {
+            *branch.partition.position_split(settled) = split;
+            let partition = &branch.partition;
+            let piece = space
+                .sizes
+                .least_piece(partition, settled + 1, spare / split);
+            if self.is_too_slow(space, partition, &piece) {
+                continue;
             }
-            (partition.batch, partition.field) = (pick[0], PerAxis::from_slice(&pick[1..]));
-            let piece = space.sizes.piece(&partition);
-            if !space.takes_positions(&piece) || self.is_too_slow(space, &partition, &piece) {
-                return;
-            }
-            let estimate = space.estimate(&partition, &piece, false);
-            if let Some(score) = self
-                .goal
-                .score(estimate, self.limit)
-                .filter(|score| self.beats_best(score))
+            if settled + 1 < lists.len() {
+                if self
+                    .could_win(space.estimate(partition, &piece, true))
+                    .is_some()
+                {
+                    self.cut_positions(index, space, branch, lists, settled + 1);
+                }
+            } else if branch.position_tiles.contains(&partition.position_tiles())
+                && space.takes_positions(&piece)
             {
-                self.best = Some(Found {
-                    space: index,
-                    partition: partition.clone(),
-                    estimate,
-                    score,
-                });
+                let estimate = space.estimate(partition, &piece, false);
+                let score = self.goal.score(estimate, self.limit);
+                if let Some(score) = score.filter(|score| self.beats_best(score)) {
+                    self.best = Some(Found {
+                        space: index,
+                        partition: partition.clone(),
+                        estimate,
+                        score,
+                    });
+                }
             }
-        });
+        }
+        *branch.partition.position_split(settled) = 1;
     }
 }

@@ -143,17 +143,21 @@ impl Space<'_> {
         Choices { weights, positions }
     }
 
-    /// Cycles that any plan on `tiles` tiles takes: for its multiply-adds at the method's peak rate,
-    /// and outside its vertices.
-    pub fn least_cycles(&self, tiles: u64) -> [f64; 2] {
+    /// A bound on every plan on `tiles` tiles, and those of its cycles that are outside the vertices.
+    pub fn least(&self, tiles: u64) -> (Estimate, f64) {
         let whole = self
             .sizes
-            .least_piece(&Partition::whole(self.sizes.axes.len()), 1);
+            .least_piece(&Partition::whole(self.sizes.axes.len()), 0, 1);
         let tiles = tiles as f64;
-        [
-            self.pricer.steady_cycles(&whole) / tiles,
-            self.pricer.least_overhead(&whole, tiles),
-        ]
+        let cost = self.pricer.least_cost(&whole, tiles);
+        let (overhead, bytes) = (cost.cycles(self.pricer.chip), cost.temporary_bytes());
+        let bound = Estimate {
+            cycles: self.pricer.steady_cycles(&whole) / tiles + overhead,
+            bytes,
+            footprint: bytes + self.resident_bytes / tiles + CODE_ALLOWANCE,
+            tiles: 1,
+        };
+        (bound, overhead)
     }
 
     pub fn estimate(&self, partition: &Partition, piece: &Piece, is_bound: bool) -> Estimate {

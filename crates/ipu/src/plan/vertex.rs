@@ -33,15 +33,7 @@ impl Vertex<'_> {
 
     /// The cycles of the innermost loops alone.
     pub fn steady_cycles(&self) -> f64 {
-        let Piece {
-            group_blocks,
-            in_blocks,
-            out_blocks,
-            outer_taps,
-            inner_taps,
-            ..
-        } = *self.piece;
-        let method = self.method;
+        let (piece, method) = (self.piece, self.method);
         let per_block = match method.family {
             Family::Amp { units, .. } => {
                 self.amp_passes(units).0
@@ -58,13 +50,17 @@ impl Vertex<'_> {
             Family::Vmac => method.groups as f64 * 3.0 / 8.0,
             Family::OuterProduct => 1.0,
         };
-        group_blocks
-            * in_blocks
-            * out_blocks
-            * outer_taps
-            * inner_taps
-            * self.piece.positions_per_tap
-            * per_block
+        self.sweeps() * piece.positions_per_tap * per_block
+    }
+
+    /// How often the positions are passed over, if each block of weights and each tap takes a pass.
+    fn sweeps(&self) -> f64 {
+        let piece = self.piece;
+        piece.group_blocks
+            * piece.in_blocks
+            * piece.out_blocks
+            * piece.outer_taps
+            * piece.inner_taps
     }
 
     fn dot_product(&self) -> f64 {
@@ -104,16 +100,11 @@ impl Vertex<'_> {
     }
 
     fn amp_1x1(&self, units: u64) -> f64 {
-        let Piece {
-            group_blocks,
-            in_blocks,
-            out_blocks,
-            ..
-        } = *self.piece;
+        let piece = self.piece;
         let (passes, load) = self.amp_passes(units);
         let (positions, _) = self.worker_share();
         // The supervisor starts and joins the workers in the shadow of any that has less to do.
-        let is_even = self.piece.positions_per_tap == positions * self.workers();
+        let is_even = piece.positions_per_tap == positions * self.workers();
         let inner = |worker: f64| self.workers() * worker + if is_even { 14.0 } else { 0.0 };
         let block = |worker: f64| 19.0 + passes * (6.0 + load + inner(worker));
         match self.method.operand {
@@ -124,31 +115,28 @@ impl Vertex<'_> {
                     2.0 => (30.0, 30.0),
                     _ => (18.0 + 4.0 * positions, 19.0 + 4.0 * positions),
                 };
-                let blocks = block(first) + (in_blocks - 1.0) * block(later);
-                74.0 + group_blocks * (9.0 + 33.0 * in_blocks + out_blocks * blocks)
+                let blocks = block(first) + (piece.in_blocks - 1.0) * block(later);
+                74.0 + piece.group_blocks
+                    * (9.0 + 33.0 * piece.in_blocks + piece.out_blocks * blocks)
             }
             Precision::Float => {
                 let zeroing = passes * self.workers() * (2.0 + units as f64 / 2.0 * positions);
-                let blocks = zeroing + in_blocks * block(22.0 + 8.0 * positions);
-                50.0 + group_blocks * (9.0 + 15.0 * in_blocks + out_blocks * blocks)
+                let blocks = zeroing + piece.in_blocks * block(22.0 + 8.0 * positions);
+                50.0 + piece.group_blocks
+                    * (9.0 + 15.0 * piece.in_blocks + piece.out_blocks * blocks)
             }
             Precision::Quarter => {
                 let block = 108.0 + load + inner(32.0 + 4.0 * positions);
-                46.0 + group_blocks
-                    * (21.0 + out_blocks * (69.0 + in_blocks * block - 5.0 * self.workers()))
+                46.0 + piece.group_blocks
+                    * (21.0
+                        + piece.out_blocks
+                            * (69.0 + piece.in_blocks * block - 5.0 * self.workers()))
             }
         }
     }
 
     fn amp_nx1(&self, units: u64) -> f64 {
-        let Piece {
-            group_blocks,
-            in_blocks,
-            out_blocks,
-            outer_taps,
-            inner_taps,
-            ..
-        } = *self.piece;
+        let piece = self.piece;
         let (passes, load) = self.amp_passes(units);
         let (positions, rows) = self.worker_share();
         let worker = match self.method.operand {
@@ -161,62 +149,42 @@ impl Vertex<'_> {
             _ => 63.0,
         };
         let tap = 12.0 + addressing + passes * (load + self.workers() * worker);
-        let kernel = outer_taps * (14.0 + inner_taps * tap);
+        let kernel = piece.outer_taps * (14.0 + piece.inner_taps * tap);
         215.0
-            + group_blocks
-                * (17.0 + 23.0 * out_blocks + in_blocks * (14.0 + out_blocks * (14.0 + kernel)))
+            + piece.group_blocks
+                * (17.0
+                    + 23.0 * piece.out_blocks
+                    + piece.in_blocks * (14.0 + piece.out_blocks * (14.0 + kernel)))
     }
 
     fn slic(&self, chains: u64) -> f64 {
-        let Piece {
-            group_blocks,
-            outer_taps,
-            inner_taps,
-            inner_stride,
-            ..
-        } = *self.piece;
+        let piece = self.piece;
         let (positions, rows) = self.worker_share();
         let position = if self.method.operand == Precision::Quarter {
             2.0
         } else {
             1.0
         };
-        let sweep = 10.0 * rows + positions * position * inner_stride;
+        let sweep = 10.0 * rows + positions * position * piece.inner_stride;
         let worker = 18.0 + 10.0 * rows + sweep * (4 / chains) as f64;
         // Several groups' weights are first spread along the diagonal of the unit's matrix.
         let loading = if self.method.groups == 1 { 60.0 } else { 130.0 };
-        let windows = outer_taps * ceil_div(inner_taps, SLIC_WINDOW as f64);
-        let sweeps = group_blocks * self.method.groups.div_ceil(4) as f64 * windows;
-        let blocks = self.piece.in_blocks * self.piece.out_blocks;
+        let windows = piece.outer_taps * ceil_div(piece.inner_taps, SLIC_WINDOW as f64);
+        let sweeps = piece.group_blocks * self.method.groups.div_ceil(4) as f64 * windows;
+        let blocks = piece.in_blocks * piece.out_blocks;
         30.0 + blocks * sweeps * (loading + self.workers() * worker)
     }
 
     fn hmac(&self, limited: bool) -> f64 {
-        let Piece {
-            group_blocks,
-            in_blocks,
-            out_blocks,
-            outer_taps,
-            inner_taps,
-            ..
-        } = *self.piece;
         let (positions, rows) = self.worker_share();
         // Full-width counters need one more instruction to unpack.
         let row = if limited { 10.0 } else { 11.0 };
         let position = 7.0 + self.method.out_channels as f64 * self.dot_product();
-        let sweeps = group_blocks * in_blocks * out_blocks * outer_taps * inner_taps;
-        60.0 + sweeps * self.workers() * (rows * row + positions * position)
+        60.0 + self.sweeps() * self.workers() * (rows * row + positions * position)
     }
 
     fn vmac(&self) -> f64 {
-        let Piece {
-            group_blocks,
-            in_blocks,
-            out_blocks,
-            outer_taps,
-            inner_taps,
-            ..
-        } = *self.piece;
+        let piece = self.piece;
         let groups = self.method.groups as f64;
         let (product, run) = if groups > 4.0 {
             (groups * 3.0 / 8.0, 25.0)
@@ -225,24 +193,27 @@ impl Vertex<'_> {
         };
         // Workers share the runs of the sum, each into a copy of the partials of its own.
         let runs = ceil_div(
-            self.piece.positions_per_tap * outer_taps * in_blocks,
+            piece.positions_per_tap * piece.outer_taps * piece.in_blocks,
             self.workers(),
         );
-        let products =
-            group_blocks * out_blocks * self.workers() * runs * (run + inner_taps * product);
+        let products = piece.group_blocks
+            * piece.out_blocks
+            * self.workers()
+            * runs
+            * (run + piece.inner_taps * product);
         100.0 + products + self.workers() * self.zeroing()
     }
 
     fn outer_product(&self) -> f64 {
-        let width = self.method.out_channels as f64;
-        let vectors = self.piece.out_blocks;
+        let (piece, width) = (self.piece, self.method.out_channels as f64);
+        let vectors = piece.out_blocks;
         // The pipelined loop needs three vectors of output channels; the other goes by elements.
         let position = if vectors >= 3.0 {
             vectors
         } else {
             vectors * width * 2.5
         };
-        let sweeps = self.piece.group_blocks * self.piece.in_blocks;
-        sweeps * self.chip.loop_cycles(self.piece.positions, position + 3.0)
+        let sweeps = piece.group_blocks * piece.in_blocks;
+        sweeps * self.chip.loop_cycles(piece.positions, position + 3.0)
     }
 }
