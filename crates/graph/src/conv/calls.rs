@@ -2,6 +2,7 @@
 
 use tremula_types::{ElementType, ReduceOp};
 
+use super::multi::together;
 use super::{ConvParams, ConvRole, ConvTask, Direction};
 use crate::options::{ConvOptions, MultiConvOptions};
 use crate::{Graph, Reduction, Result, Scale, Sequence, Tensor, ensure};
@@ -54,7 +55,7 @@ impl Graph {
         self.lay_out_for(
             biases.clone(),
             ConvRole::Biases,
-            &[task],
+            &together(&[task]),
             0,
             &MultiConvOptions::default(),
         );
@@ -69,7 +70,8 @@ impl Graph {
         name: &str,
     ) -> Result<Tensor> {
         let task = ConvTask::new(Direction::Forward, params, options)?;
-        self.create_for_task(&[task], 0, slot, &MultiConvOptions::default(), name)
+        let alone = together(std::slice::from_ref(&task));
+        self.create_for_task(&task, &alone, 0, slot, &MultiConvOptions::default(), name)
     }
 }
 

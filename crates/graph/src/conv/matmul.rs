@@ -2,7 +2,7 @@
 
 use tremula_types::ElementType;
 
-use super::multi::SLOTS;
+use super::multi::{SLOTS, together};
 use super::{ConvParams, ConvTask, Convolution, Direction};
 use crate::options::{FullyConnectedPass, MatMulOptions, MultiConvOptions, PlanConstraints};
 use crate::{Error, Graph, Result, Scale, Sequence, Tensor, ensure};
@@ -240,7 +240,7 @@ impl Graph {
         self.lay_out_for(
             params.view(slot, &tensor)?,
             SLOTS[slot],
-            &[task],
+            &together(&[task]),
             0,
             &MultiConvOptions::default(),
         );

@@ -2,13 +2,23 @@
 
 use std::sync::Arc;
 
-use super::{ConvOperand, ConvRole, ConvTask, Convolution};
+use super::{ConvOperand, ConvParams, ConvRole, ConvTask, Convolution};
 use crate::ir::{Op, Role};
-use crate::options::{MultiConvOptions, Options};
+use crate::options::{ConvOptions, MultiConvOptions, Options};
 use crate::{Graph, Result, Scale, Sequence, Tensor, ensure};
 
 /// The roles of a task's two operands and its result in the primitive.
 pub(super) const SLOTS: [ConvRole; 3] = [ConvRole::Input, ConvRole::Weights, ConvRole::Output];
+
+/// The convolutions that are planned together. All their tensors share the one list.
+type Together = Arc<[(ConvParams, Arc<ConvOptions>)]>;
+
+pub(super) fn together(tasks: &[ConvTask]) -> Together {
+    tasks
+        .iter()
+        .map(|task| (task.params.clone(), task.options.clone()))
+        .collect()
+}
 
 /// Independent convolutions that run together. The values are those of separate calls.
 impl Graph {
@@ -18,9 +28,10 @@ impl Graph {
         tasks: &[ConvTask],
         options: &MultiConvOptions,
     ) -> Result<Vec<[Tensor; 2]>> {
-        let create = |index, slot| {
+        let together = together(tasks);
+        let create = |index: usize, slot| {
             let name = format!("conv{index}/{}", ["input", "weights"][slot]);
-            self.create_for_task(tasks, index, slot, options, &name)
+            self.create_for_task(&tasks[index], &together, index, slot, options, &name)
         };
         (0..tasks.len())
             .map(|index| Ok([create(index, 0)?, create(index, 1)?]))
@@ -47,9 +58,9 @@ impl Graph {
         } else {
             "multi_convolution"
         };
-        let (mut results, mut convolutions) = (Vec::new(), Vec::new());
+        let (together, mut results, mut convolutions) = (together(tasks), Vec::new(), Vec::new());
         for (index, (task, [first, second])) in tasks.iter().zip(operands).enumerate() {
-            let result = self.create_for_task(tasks, index, 2, options, name)?;
+            let result = self.create_for_task(task, &together, index, 2, options, name)?;
             convolutions.push(task.bind([first, second, &result])?);
             results.push(result);
         }
@@ -93,39 +104,35 @@ impl Graph {
 
     pub(super) fn create_for_task(
         &self,
-        tasks: &[ConvTask],
+        task: &ConvTask,
+        together: &Together,
         index: usize,
         slot: usize,
         options: &MultiConvOptions,
         name: &str,
     ) -> Result<Tensor> {
-        let task = &tasks[index];
         let tensor = self.variable(task.element_type(slot), &task.shapes()[slot], name)?;
         self.lay_out_for(
             task.view(slot, &tensor)?,
             SLOTS[slot],
-            tasks,
+            together,
             index,
             options,
         );
         Ok(tensor)
     }
 
-    /// Records that the new variable under `view` has `role` in `tasks[index]`.
+    /// Records that the new variable under `view` has `role` in `together[index]`.
     pub(super) fn lay_out_for(
         &self,
         view: Tensor,
         role: ConvRole,
-        tasks: &[ConvTask],
+        together: &Together,
         index: usize,
         options: &MultiConvOptions,
     ) {
-        let convolutions = tasks
-            .iter()
-            .map(|task| (task.params.clone(), task.options.clone()))
-            .collect();
         let operand = ConvOperand {
-            convolutions,
+            convolutions: together.clone(),
             multi_options: options.clone(),
             index,
             role,

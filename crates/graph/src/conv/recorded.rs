@@ -103,7 +103,7 @@ pub enum ConvRole {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConvOperand {
     /// The convolutions that are planned together: one, unless it is a multi-convolution.
-    pub convolutions: Vec<(ConvParams, Arc<ConvOptions>)>,
+    pub convolutions: Arc<[(ConvParams, Arc<ConvOptions>)]>,
     /// How they share the tiles.
     pub multi_options: MultiConvOptions,
     /// Which of them the variable belongs to.

@@ -18,7 +18,7 @@ const CACHED_SCHEDULES: usize = 4096;
 /// Convolutions to plan together, on a pool of tiles numbered from 0.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Request {
-    pub convolutions: Vec<(ConvParams, Arc<ConvOptions>)>,
+    pub convolutions: Arc<[(ConvParams, Arc<ConvOptions>)]>,
     pub options: MultiConvOptions,
     pub tiles: usize,
 }
@@ -98,7 +98,7 @@ impl Request {
             .map(|(params, _)| params.canonicalize())
             .collect();
         let mut planners = Vec::new();
-        for (index, (params, (_, options))) in canonical.iter().zip(&self.convolutions).enumerate()
+        for (index, (params, (_, options))) in canonical.iter().zip(&*self.convolutions).enumerate()
         {
             constraints::check(params, options)?;
             let counts = [

@@ -43,6 +43,9 @@ pub(super) struct Placement<'a> {
     definition: &'a Definition,
     layouts: Vec<Option<Rc<Layout>>>,
     schedules: FxHashMap<Request, Arc<Schedule>>,
+    /// By the address of a list of convolutions and the tiles, as hashing the list for each of its
+    /// operands would be quadratic.
+    created: FxHashMap<[usize; 2], Arc<Schedule>>,
     /// For each slot, the views that have been laid out for it.
     planned: FxHashMap<[usize; 4], Vec<(Tensor, Rc<Layout>)>>,
     even: FxHashMap<(usize, usize, Range<usize>), Rc<Layout>>,
@@ -52,12 +55,13 @@ pub(super) struct Placement<'a> {
 
 impl<'a> Placement<'a> {
     pub fn new(chip: &'a Chip, definition: &'a Definition) -> Self {
-        let (schedules, planned, even) = Default::default();
+        let (schedules, created, planned, even) = Default::default();
         Self {
             chip,
             definition,
             layouts: vec![None; definition.variables.len()],
             schedules,
+            created,
             planned,
             even,
             next_tile: 0,
@@ -237,8 +241,14 @@ impl<'a> Placement<'a> {
             options: operand.multi_options.clone(),
             tiles: pool.len(),
         };
+        let key = [Arc::as_ptr(&operand.convolutions).addr(), pool.len()];
+        let schedule = match self.created.get(&key) {
+            Some(schedule) => schedule.clone(),
+            None => self.schedule(request)?,
+        };
+        self.created.insert(key, schedule.clone());
         let slot = Slot {
-            schedule: self.schedule(request)?,
+            schedule,
             pool,
             index: operand.index,
             operand: operand.role as usize,
