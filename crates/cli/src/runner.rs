@@ -230,7 +230,7 @@ impl<'a> Runner<'a> {
         } else if !self.console.is_json() {
             let (limit, threads) = (self.device.peak()?.flops / 1e9, self.device.threads());
             self.console.say(format_args!(
-                "{time}: {gflops:.1} GFLOP/s, {:.0}% of this machine's measured limit, {limit:.0} GFLOP/s on {threads} thread{}",
+                "One pass takes {time}: {gflops:.1} GFLOP/s, {:.0}% of this machine's measured limit, {limit:.0} GFLOP/s on {threads} thread{}",
                 100.0 * gflops / limit,
                 if threads == 1 { "" } else { "s" },
             ));

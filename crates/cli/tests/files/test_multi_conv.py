@@ -38,7 +38,7 @@ def test_three_passes(tremula, device, ty, dtype):
     x, w, g = (rng.integers(-2, 3, shape) for shape in [(2, 2, 3, 9), (2, 5, 3, 3), (2, 2, 5, 4)])
     # Which input each output and tap meet, with a stride of 2 and one zero in front.
     meets = np.arange(9) == 2 * np.arange(4)[:, None, None] + np.arange(3)[:, None] - 1
-    np.save("x.npy", x.reshape(2, 6, 9))
+    np.save("x.npy", x.reshape(2, 6, 9).astype("f4"))
     np.save("w.npy", w)
     np.save("folded.npy", w.reshape(10, 3, 3))
     np.save("g.npy", g.reshape(2, 10, 4))
