@@ -183,7 +183,9 @@ impl ConvDim {
 impl CanonicalDim {
     /// Drops the outputs, taps and input elements at either end that meet nothing, if any remain.
     fn trimmed(mut self) -> Option<Self> {
-        loop {
+        /// Outputs that fall between the elements of a dilated input go one a round, and there may be billions.
+        const MOST_ROUNDS: usize = 64;
+        for _ in 0..MOST_ROUNDS {
             let before = self.window;
             let Window {
                 stride,
@@ -227,9 +229,16 @@ impl CanonicalDim {
                 ..before
             });
             if self.window == before {
-                return Some(self);
+                break;
             }
         }
+        let Window {
+            input,
+            kernel,
+            output,
+            ..
+        } = self.window;
+        (input > 0 && kernel > 0 && output > 0).then_some(self)
     }
 }
 

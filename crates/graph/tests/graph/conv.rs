@@ -205,3 +205,20 @@ fn mistaken_calls_name_the_shapes_and_record_nothing() -> Result<()> {
     assert!(program.is_empty());
     Ok(())
 }
+
+#[test]
+fn vast_dimensions_are_tidied_and_counted_without_a_walk() {
+    let never_meet = ConvParams::builder(Half, &[1 << 38], &[1])
+        .input_dilation(&[2])
+        .padding(&[1], &[0])
+        .stride(&[2])
+        .build()
+        .unwrap();
+    let tidy = never_meet.canonicalize();
+    assert_eq!((tidy.output_field(), tidy.flops()), (vec![1 << 38], 0));
+
+    let square = ConvParams::builder(Half, &[(1 << 31) - 1], &[1 << 30])
+        .build()
+        .unwrap();
+    assert_eq!(square.flops(), 2 << 60);
+}
