@@ -117,20 +117,28 @@ impl Array {
 
     pub fn converted(&self, encoding: impl Into<Encoding>) -> Result<Self> {
         let (from, to) = (self.encoding, encoding.into());
-let fits_float = from.ty == ElementType::Float || from.ty.size() <= 2;
-// A graph encodes quarter only from float, through which a wider value would round twice.
-if from.ty == ElementType::Quarter || to.ty == ElementType::Quarter && !fits_float {
-let value = |position| from.read(&self.bytes()[position * from.ty.size()..]);
-return Self::from_fn(to, &self.shape, value);
-}
-let converted = self.compute(|graph, program, values| match to.ty {
-ElementType::Quarter => graph.map(program, values.cast(ElementType::Float).cast_quarter(&graph.quarter_metadata(to.metadata)?)),
-ty => graph.cast(program, values, ty),
-})?;
-Ok(Self { encoding: to, ..converted })
-}
+        let fits_float = from.ty == ElementType::Float || from.ty.size() <= 2;
+        // A graph encodes quarter only from float, through which a wider value would round twice.
+        if from.ty == ElementType::Quarter || to.ty == ElementType::Quarter && !fits_float {
+            let value = |position| from.read(&self.bytes()[position * from.ty.size()..]);
+            return Self::from_fn(to, &self.shape, value);
+        }
+        let converted = self.compute(|graph, program, values| match to.ty {
+            ElementType::Quarter => graph.map(
+                program,
+                values
+                    .cast(ElementType::Float)
+                    .cast_quarter(&graph.quarter_metadata(to.metadata)?),
+            ),
+            ty => graph.cast(program, values, ty),
+        })?;
+        Ok(Self {
+            encoding: to,
+            ..converted
+        })
+    }
 
-/// The array with its dimensions in reverse order.
+    /// The array with its dimensions in reverse order.
     pub fn transposed(&self) -> Result<Self> {
         self.compute(|graph, program, values| {
             let view = values.dim_shuffle(&Vec::from_iter((0..values.rank()).rev()))?;

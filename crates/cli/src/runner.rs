@@ -252,8 +252,8 @@ impl<'a> Runner<'a> {
             let cycles = profile.programs[0].pass_cycles();
             self.console.say(format_args!(
                 "{}: {cycles} cycles a pass, which is {} on the chip; the fullest tile needs {} of its {} bytes",
-                self.device,
-                duration(cycles as f64 / tiles.clock_hz),
+                profile.device.escape_debug(),
+ duration(cycles as f64 / tiles.clock_hz),
                 tiles.max_tile_bytes(),
                 tiles.bytes_per_tile,
             ));

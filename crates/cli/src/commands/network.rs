@@ -97,11 +97,11 @@ pub fn run(flags: &Flags, mut options: OptionFlags, runner: &mut Runner) -> Resu
         "Validation failed: a score is not finite"
     );
     print_stages(runner);
-runner.report_speed(flops, seconds)?;
-if !runner.is_model() {
-runner.console.say("Speeds count the direct algorithm's operations. Winograd's needs fewer, so they can pass the limit.");
-}
-Ok(())
+    runner.report_speed(flops, seconds)?;
+    if !runner.is_model() {
+        runner.console.say("Speeds count the direct algorithm's operations. Winograd's needs fewer, so they can pass the limit.");
+    }
+    Ok(())
 }
 
 /// The profile in a few lines, with the steps of each stage together.
