@@ -8,6 +8,9 @@ use tremula_types::{bf16, f16};
 
 /// The bits of an element.
 pub trait Word: Copy + Default + Into<u64> + 'static {
+    /// The low bits.
+    fn truncate(bits: u64) -> Self;
+
     /// A cache line of copies.
     fn repeat(self) -> [u8; 64];
 
@@ -18,6 +21,11 @@ pub trait Word: Copy + Default + Into<u64> + 'static {
 macro_rules! words {
     ($($word:ident $vector:ident),*) => {$(
         impl Word for $word {
+            #[inline(always)]
+            fn truncate(bits: u64) -> Self {
+                bits as Self
+            }
+
             #[inline(always)]
             fn repeat(self) -> [u8; 64] {
                 bytemuck::cast([self; 64 / size_of::<Self>()])

@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitXor, Not};
 
-use tremula_kernel::Isa;
+use tremula_kernel::prelude::*;
 use tremula_types::{ElementType, Scalar, SortOrder};
 
 use crate::{nest::for_each_step, number::Word};
@@ -13,22 +13,18 @@ pub trait Key:
 {
     /// A key above a position. Entries are all different, so any sort of them is stable.
     type Entry: Copy + Ord;
+    type Vector<S: Isa>: SimdBase<S, Element = Self>;
 
-    fn truncate(bits: u64) -> Self;
     fn negate(self) -> Self;
     fn entry(self, position: usize) -> Self::Entry;
     fn split(entry: Self::Entry) -> (Self, usize);
 }
 
 macro_rules! keys {
-    ($($key:ty => $entry:ty),*) => {$(
+    ($($key:ty => $entry:ty, $vector:ident);*) => {$(
         impl Key for $key {
             type Entry = $entry;
-
-            #[inline(always)]
-            fn truncate(bits: u64) -> Self {
-                bits as Self
-            }
+            type Vector<S: Isa> = S::$vector;
 
             #[inline(always)]
             fn negate(self) -> Self {
@@ -48,7 +44,7 @@ macro_rules! keys {
     )*};
 }
 
-keys!(u32 => u64, u64 => u128);
+keys!(u32 => u64, u32s; u64 => u128, u64s);
 
 /// How the bits of an element, moved to the top of a key, become that key.
 #[derive(Clone, Copy)]
@@ -92,12 +88,16 @@ impl<K: Key> Ranking<K> {
         K::truncate(1 << (8 * size_of::<K>() - 1))
     }
 
+    /// The bits of a key below those of an element.
+    const fn unused_bits<T>() -> usize {
+        8 * size_of::<K>().saturating_sub(size_of::<T>())
+    }
+
     /// Fills `keys` from elements `step` bytes apart. Both zeros get one key, and so do all NaNs.
     ///
     /// # Safety
     /// The processor has the instruction set, and the elements can be read.
     pub unsafe fn read<S: Isa, T: Word>(self, from: *const u8, step: isize, keys: &mut [K]) {
-        let unused = 8 * size_of::<K>().saturating_sub(size_of::<T>());
         // SAFETY: the caller vouches for both.
         unsafe {
             S::enter(
@@ -109,11 +109,51 @@ impl<K: Key> Ranking<K> {
                         #[inline(always)]
                         |at, [offset]| {
                             *keys.get_unchecked_mut(at) = K::truncate(
-                                from.offset(offset).cast::<T>().read().into() << unused,
+                                from.offset(offset).cast::<T>().read().into()
+                                    << Self::unused_bits::<T>(),
                             );
                         },
                     );
                     self.rank(keys);
+                },
+            )
+        }
+    }
+
+    /// The keys that stand for several elements: that of the zeros, and that of the NaNs.
+    pub fn shared_keys(self) -> impl Iterator<Item = K> {
+        self.greatest
+            .into_iter()
+            .flat_map(move |_| [self.invert, self.nan])
+    }
+
+    /// Undoes [`Self::read`], but for the [shared keys](Self::shared_keys).
+    ///
+    /// # Safety
+    /// The processor has the instruction set, and the elements can be written.
+    pub unsafe fn write<S: Isa, T: Word>(self, keys: &[K], to: *mut u8, step: isize) {
+        let sign = self.greatest.map_or(K::default(), |_| Self::sign());
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            S::enter(
+                #[inline(always)]
+                move |_| {
+                    for_each_step::<T, 1>(
+                        [step],
+                        keys.len(),
+                        #[inline(always)]
+                        |at, [offset]| {
+                            let signed = *keys.get_unchecked(at) ^ self.invert;
+                            let bits = if signed & sign == K::default() {
+                                signed
+                            } else {
+                                signed.negate() ^ sign
+                            };
+                            to.offset(offset)
+                                .cast::<T>()
+                                .write(T::truncate(bits.into() >> Self::unused_bits::<T>()));
+                        },
+                    );
                 },
             )
         }

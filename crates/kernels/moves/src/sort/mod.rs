@@ -1,11 +1,12 @@
 //! Stable sorts along one dimension, of which only the first few results may be wanted.
 
 mod key;
+mod network;
 
-use std::slice;
+use std::{ops::Range, slice};
 
 use key::{Key, Ranking};
-use tremula_kernel::{Buffers, Isa, Kernel, Machine, Operand, Routine, for_level};
+use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, for_level, prelude::*};
 use tremula_types::SortOrder;
 
 use crate::{
@@ -73,12 +74,22 @@ impl Sort {
         );
         let description = format!("sort keeping {} of lines of {}", self.k, lines.length);
         let element = self.input.ty.size();
+        let room = lines.length.min(2 * self.k + 2 * BATCH);
+        let keys_suffice = self.values.is_some()
+            && self.indices.is_none()
+            && self.k > 1
+            && room == lines.length
+            && room >= BATCH;
         let kernel = Sorter::<K> {
             k: self.k,
-            room: lines.length.min(2 * self.k + 2 * BATCH),
+            room,
             ranking: Ranking::new(self.input.ty, self.order, self.nan_first),
             read: for_level!(machine.level, S => with_word!(element, T => Ranking::read::<S, T> as Read<K>)),
-            body: for_level!(machine.level, S => Sorter::sort::<S> as Body<K>),
+            write: for_level!(machine.level, S => with_word!(element, T => Ranking::write::<S, T> as Write<K>)),
+            body: match keys_suffice {
+                true => for_level!(machine.level, S => Sorter::sort_values::<S> as Body<K>),
+                false => for_level!(machine.level, S => Sorter::sort::<S> as Body<K>),
+            },
             values: self
                 .values
                 .as_ref()
@@ -96,6 +107,7 @@ unsafe fn copy<T: Word>(from: *const u8, to: *mut u8) {
 }
 
 type Read<K> = unsafe fn(Ranking<K>, *const u8, isize, &mut [K]);
+type Write<K> = unsafe fn(Ranking<K>, &[K], *mut u8, isize);
 type Body<K> = unsafe fn(&Sorter<K>, &[*mut u8; 3], usize, *mut u8);
 
 /// Its unsafe methods take the first elements of a bundle of the planned operands.
@@ -106,6 +118,7 @@ struct Sorter<K> {
     room: usize,
     ranking: Ranking<K>,
     read: Read<K>,
+    write: Write<K>,
     body: Body<K>,
     values: Option<unsafe fn(*const u8, *mut u8)>,
     position_bytes: Option<usize>,
@@ -117,7 +130,8 @@ impl<K: Key> Kernel for Sorter<K> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        3 * BUNDLE * size_of::<K>() + self.room * size_of::<K::Entry>()
+        3 * BUNDLE * size_of::<K>()
+            + (self.room * size_of::<K::Entry>()).next_multiple_of(network::LEAF * 64)
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
@@ -157,6 +171,58 @@ impl<K: Key> Sorter<K> {
                     }
                 },
             )
+        }
+    }
+
+    /// Sorts whole lines of which no positions are wanted, so that keys alone need to move.
+    unsafe fn sort_values<S: Isa>(&self, first: &[*mut u8; 3], count: usize, scratch: *mut u8) {
+        let (length, leaf) = (self.lines.length, network::LEAF * K::Vector::<S>::LEN);
+        // SAFETY: the parts are those that `scratch_bytes` counts, and the lines are the bundle's.
+        unsafe {
+            let spare = slice::from_raw_parts_mut(scratch.cast::<K>(), 3 * BUNDLE);
+            let keys = slice::from_raw_parts_mut(
+                scratch.cast::<K>().add(3 * BUNDLE),
+                length.next_multiple_of(leaf),
+            );
+            for line in 0..count {
+                self.keys(first, line, 0, keys);
+                keys[length..].fill(!K::default());
+                let leaves = slice::from_raw_parts_mut(keys.as_mut_ptr().cast(), keys.len() / leaf);
+                S::enter(
+                    #[inline(always)]
+                    |simd| network::sort::<S, K::Vector<S>>(simd, leaves),
+                );
+                let (kept, to) = (&keys[..self.k], self.lines.element(first, VALUES, line, 0));
+                (self.write)(self.ranking, kept, to, self.lines.along[VALUES]);
+                for shared in self.ranking.shared_keys() {
+                    let ranks = kept.partition_point(|&key| key < shared)
+                        ..kept.partition_point(|&key| key <= shared);
+                    self.emit_equals(first, line, shared, ranks, spare);
+                }
+            }
+        }
+    }
+
+    /// Fills `ranks` with the first elements of a line that have a key.
+    unsafe fn emit_equals(
+        &self,
+        first: &[*mut u8; 3],
+        line: usize,
+        wanted: K,
+        mut ranks: Range<usize>,
+        keys: &mut [K],
+    ) {
+        let mut start = 0;
+        while !ranks.is_empty() {
+            // SAFETY: the line has an element for each rank, so `start` is in it.
+            unsafe {
+                let keys = self.keys(first, line, start, keys);
+                let equals = (start..).zip(keys).filter(|&(_, &key)| key == wanted);
+                for ((position, _), rank) in equals.zip(&mut ranks) {
+                    self.emit(first, line, rank, position);
+                }
+                start += keys.len();
+            }
         }
     }
 

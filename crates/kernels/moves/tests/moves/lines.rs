@@ -56,7 +56,7 @@ fn sorts_are_stable_and_place_nan_as_asked() {
         );
         let position_type = [ElementType::I64, ElementType::U32][rng.usize(..2)];
         let [mut values, mut positions] =
-            [ty, position_type].map(|ty| (rng.usize(..4) > 0).then(|| output(ty, &kept, rng)));
+            [ty, position_type].map(|ty| (rng.usize(..3) > 0).then(|| output(ty, &kept, rng)));
         let sort = Sort {
             shape,
             axis,
