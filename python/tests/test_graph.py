@@ -137,6 +137,7 @@ def test_a_graph_that_does_not_fit_still_has_a_plan():
 def test_mistakes_are_named():
     graph = tremula.Graph()
     x = graph.input("x", (2, 2))
+    graph.output("y", -x)
     engine = graph.compile()
     for mistake, cause in [
         (lambda: tremula.Graph("Hw"), "closed SDK"),
@@ -146,6 +147,8 @@ def test_mistakes_are_named():
         (lambda: graph.input("x", 1), "taken"),
         (lambda: graph.constant([1.0]).__setitem__(0, 2), "constant"),
         (lambda: x + tremula.Graph().input("y", 2), "another graph"),
+        (engine, r"missing: \['x'\]"),
+        (lambda: nn.softmax(floats(2)), "expected a Tensor"),
         (lambda: engine(y=1), r"no input 'y'; the inputs are \['x'\]"),
         (lambda: engine(x=floats(4)), r"float\[2, 2\], not float\[4\]"),
         (lambda: engine.write("x", np.ones((2, 2))), "not double"),

@@ -226,6 +226,24 @@ def test_an_output_may_overlap_the_inputs():
     assert x.tolist() == [1, 3, 5, 7]
 
 
+def test_a_computed_index_out_of_range_raises_and_writes_nothing():
+    @tremula.jit
+    def clear(x, places):
+        x[places] = 0
+
+    x = np.ones(3)
+    for bad in (3, -4):
+        with pytest.raises(IndexError, match="size 3"):
+            clear(x, np.array([0, bad]))
+    clear(x, np.array([1, -1]))
+    assert x.tolist() == [1, 0, 0]
+
+
+def test_a_change_to_a_container_is_not_lost():
+    with pytest.raises(tremula.UnsupportedError, match="return a new one"):
+        tremula.jit(lambda weights: weights.update(w=weights["w"] + 1))({"w": floats(2)})
+
+
 def test_narrow_types():
     x = floats(40)
     for dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz):

@@ -146,6 +146,7 @@ def test_plans_profiles_and_options():
 
 def test_mistakes_are_named(tmp_path):
     session, a = tremula.InferenceSession(PAIR), np.ones((1, 1), np.float32)
+    counter = tremula.InferenceSession(model("g (int64 n) => (int64 y) { y = Neg(n) }"))
     for mistake, cause in [
         (lambda: tremula.InferenceSession(tmp_path / "absent.onnx"), "absent.onnx"),
         (lambda: tremula.InferenceSession(PAIR[:40]), "model"),
@@ -157,6 +158,8 @@ def test_mistakes_are_named(tmp_path):
         (lambda: session.run(None, {"a": a[0], "b": TWO}), r"\[1\]"),
         (lambda: session.run(None, {"a": np.array([["text"]]), "b": TWO}), 'input "a".*dtype'),
         (lambda: session.run(None, {"a": [[1], [2, 3]], "b": TWO}), 'input "a"'),
+        (lambda: session.run(None, {"a": [[None]], "b": TWO}), "not all numbers"),
+        (lambda: counter.run(None, {"n": 1.5}), "int64 cannot hold"),
         (lambda: session.run(None, [a, TWO]), "dictionary"),
         (lambda: session.run("sum", {"a": a, "b": TWO}), "must be a list"),
         (lambda: tremula.InferenceSession(PAIR, partial_type="half"), "partialsType"),

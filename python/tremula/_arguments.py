@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InvalidArgumentError
 
 Ints = int | Iterable[int]
 
@@ -34,3 +37,14 @@ def option_texts(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [
         (key, json.dumps(value) if isinstance(value, bool | dict) else str(value)) for key, value in options.items()
     ]
+
+
+def typed_array(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Python's own numbers as an array of `dtype`. Only floats may round."""
+    natural = np.asarray(values)
+    if natural.dtype.kind in "OSUc":
+        raise InvalidArgumentError(f"the values are not all numbers that {dtype} holds")
+    converted = np.asarray(values, dtype)
+    if dtype.kind in "biu" and not np.array_equal(converted, natural):
+        raise InvalidArgumentError(f"{dtype} cannot hold the values exactly")
+    return converted

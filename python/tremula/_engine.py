@@ -21,16 +21,26 @@ class Engine:
         self._graph = graph
         self._engine = _native.Engine(executable)
         self._inputs, self._outputs = dict(graph._inputs), dict(graph._outputs)
+        main = graph._programs[0]
+        self._needed = {name for name, view in graph._input_views.items() if main.reads(view)}
+        self._written: set[str] = set()
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, NDArray[Any]]:
-        """Runs the main program directly on these arrays, and returns every output by name."""
+        """Runs the main program directly on these arrays, and returns every output by name.
+
+        The engine keeps neither: use `write` for an input that stays between runs.
+        """
         ports = [_find(self._inputs, "input", name) for name in inputs]
+        if not self._needed <= inputs.keys() and (missing := sorted(self._needed - inputs.keys() - self._written)):
+            raise InvalidArgumentError(f"required inputs are missing: {missing}; pass them, or `write` them first")
+        self._written.difference_update(inputs)
         results = self._engine.run_with(ports, list(inputs.values()), list(self._outputs.values()))
         return dict(zip(self._outputs, results, strict=True))
 
     def write(self, name: str, values: ArrayLike) -> None:
         """Copies `values` to an input, which holds them until it is written again."""
         self._engine.write(_find(self._inputs, "input", name), values)
+        self._written.add(name)
 
     def run(self, program: Program | None = None) -> None:
         """Runs a program, or the main one."""

@@ -38,16 +38,20 @@ class Graph:
         self._programs = [self._builder]
         self._inputs: dict[str, _native.Port] = {}
         self._outputs: dict[str, _native.Port] = {}
+        self._input_views: dict[str, _native.View] = {}
+        # Under `jit`: for each computed index, whether it was out of range, and the dimension's size.
+        self._index_checks: list[tuple[Tensor, int]] | None = None
 
     def input(self, name: str, shape: Ints, dtype: DTypeLike = np.float32) -> Tensor:
         """A variable that the host writes by this name."""
         tensor = self.zeros(shape, dtype, name)
         self._expose(self._inputs, name, tensor, writes=True)
+        self._input_views[name] = tensor._view
         return tensor
 
     def output(self, name: str, tensor: Tensor) -> None:
         """Lets the host read `tensor` by this name."""
-        self._expose(self._outputs, name, tensor, writes=False)
+        self._expose(self._outputs, name, self._tensor(tensor), writes=False)
 
     def zeros(self, shape: Ints, dtype: DTypeLike = np.float32, name: str = "variable") -> Tensor:
         """A variable that starts as zeros and keeps its values between runs."""
@@ -111,14 +115,14 @@ class Graph:
             predicate = condition()
         with self._recording(self._builder.nested()) as body:
             yield
-        self._builder.repeat_while(test, predicate._view, body)
+        self._builder.repeat_while(test, self._tensor(predicate)._view, body)
 
     @contextmanager
     def when(self, predicate: Tensor) -> Iterator[None]:
         """Runs the block if the one-element `predicate` is true."""
         with self._recording(self._builder.nested()) as body:
             yield
-        self._builder.when(predicate._view, body)
+        self._builder.when(self._tensor(predicate)._view, body)
 
     @contextmanager
     def scope(self, name: str = "", *, tiles: range | None = None) -> Iterator[None]:

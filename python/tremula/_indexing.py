@@ -123,4 +123,7 @@ def _index_array(tensor: Tensor, part: Any, size: int) -> Tensor:
         raise IndexError(f"indices must be integers, not {indices.dtype}")
     if isinstance(indices, np.ndarray):
         return tensor.graph.constant(_checked(indices.astype(np.int64), size))
+    if tensor.graph._index_checks is not None:
+        wide = indices.astype(np.int64, copy=False)
+        tensor.graph._index_checks.append((((wide < -size) | (wide >= size)).any(), size))
     return indices

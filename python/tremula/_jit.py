@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, overload
@@ -87,7 +88,11 @@ class JitFunction(_native.Dispatcher):
         if not arguments or not isinstance(arguments[0], _Structure):
             return self._function(*arguments)
         args, kwargs = _rebuild(arguments[0], iter(arguments[1:]))
-        return self._function(*args, **kwargs)
+        result = self._function(*args, **kwargs)
+        after: list[Any] = []
+        if _flatten((args, kwargs), after) != arguments[0] or any(map(operator.is_not, after, arguments[1:])):
+            raise UnsupportedError("the function changes a list or dictionary that it is given; return a new one")
+        return result
 
     def _compile(self, arguments: tuple[Any, ...], transposed: list[bool]) -> tuple[Any, ...]:
         """The dispatcher calls this for a new signature. A transposed argument is passed as its `.T`."""
@@ -97,6 +102,8 @@ class JitFunction(_native.Dispatcher):
     def _trace(self, arguments: tuple[Any, ...], transposed: list[bool]) -> tuple[Graph, Callable[..., Any] | None]:
         """The graph, and what makes the return value from its outputs unless that is its only output."""
         graph, traced = Graph(self._device), list(arguments)
+        checks: list[tuple[Tensor, int]] = []
+        graph._index_checks = checks
         stored: dict[int, Tensor] = {}
         for place, (value, flip) in enumerate(zip(arguments, transposed, strict=True)):
             if isinstance(value, np.ndarray):
@@ -117,15 +124,20 @@ class JitFunction(_native.Dispatcher):
         # An array that does not depend on the arguments is still a new one at each call.
         leaves = [graph.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         computed = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        for number, tensor in enumerate([leaves[place] for place in computed] + [traced[place] for place in changed]):
+        wanted = [leaves[place] for place in computed] + [traced[place] for place in changed]
+        for number, tensor in enumerate(wanted + [is_outside for is_outside, _ in checks]):
             graph.output(f"result {number}", tensor)
-        if structure is None and computed and leaves[0].ndim and not changed:
+        if structure is None and computed and leaves[0].ndim and not changed and not checks:
             return graph, None
         fixed = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        sizes = dict(enumerate((size for _, size in checks), len(wanted)))
 
         def finish(outputs: list[Any], given: tuple[Any, ...]) -> Any:
-            for place, output in zip(changed, outputs[len(computed) :], strict=True):
-                given[place][...] = output
+            for number, size in sizes.items():
+                if outputs[number]:
+                    raise IndexError(f"an index is out of bounds for a dimension of size {size}")
+            for number, place in enumerate(changed, len(computed)):
+                given[place][...] = outputs[number]
             results = list(fixed)
             for place, output in zip(computed, outputs, strict=False):
                 results[place] = output if output.ndim else output[()]

@@ -134,20 +134,26 @@ def gelu(x: Tensor) -> Tensor:
     return graph_of(x)._apply("GeluErf", x.dtype, x)
 
 
+def _softmax(x: Tensor, axis: int, logarithm: bool) -> Tensor:
+    view = graph_of(x)._builder.softmax(x._view, axis_of(axis, x.ndim), logarithm)
+    return x._like(view)
+
+
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)` over its sum along `axis`."""
-    return x._like(x._builder.softmax(x._view, axis_of(axis, x.ndim), False))
+    return _softmax(x, axis, False)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`."""
-    return x._like(x._builder.softmax(x._view, axis_of(axis, x.ndim), True))
+    return _softmax(x, axis, True)
 
 
 def _normalise(
     kind: str, x: Tensor, extent: int, scale: Operand | None, bias: Operand | None, epsilon: float
 ) -> Tensor:
-    return x._like(x._builder.normalise(kind, x._view, extent, (_optional(x, scale), _optional(x, bias)), epsilon))
+    view = graph_of(x)._builder.normalise(kind, x._view, extent, (_optional(x, scale), _optional(x, bias)), epsilon)
+    return x._like(view)
 
 
 def layer_norm(
@@ -172,7 +178,8 @@ def group_norm(
 def _pool(average: bool, x: Tensor, kernel: Ints, stride: Ints | None, padding: Padding) -> Tensor:
     rank = len(ints(kernel, x.ndim - 2))
     dims = zip(ints(kernel, rank), ints(kernel if stride is None else stride, rank), _pairs(padding, rank), strict=True)
-    return x._like(x._builder.pool(x._view, average, list(dims)))
+    view = graph_of(x)._builder.pool(x._view, average, list(dims))
+    return x._like(view)
 
 
 def max_pool(x: Tensor, kernel: Ints, stride: Ints | None = None, padding: Padding = 0) -> Tensor:
@@ -195,5 +202,5 @@ def attention(
 
 def top_k(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` greatest or least values along `axis`, in order, and their indices."""
-    values, indices = x._builder.top_k(x._view, k, axis_of(axis, x.ndim), largest)
+    values, indices = graph_of(x)._builder.top_k(x._view, k, axis_of(axis, x.ndim), largest)
     return x._like(values), Tensor(x.graph, indices, np.int64)

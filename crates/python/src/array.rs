@@ -96,8 +96,8 @@ impl<'py> Input<'py> {
         }
         let py = object.py();
         Self::new(
-            &py.import("numpy")?
-                .call_method1("asarray", (object, dtype::to_numpy(py, data_type)?))?,
+            &py.import("tremula._arguments")?
+                .call_method1("typed_array", (object, dtype::to_numpy(py, data_type)?))?,
         )
     }
 

@@ -41,6 +41,15 @@ type Geometry = (
 );
 
 impl Builder {
+    fn accesses(&self, tensor: &Tensor, counts: fn(Access) -> bool) -> bool {
+        let mut found = false;
+        self.program.walk(&mut |step| {
+            step.op
+                .visit(|used, access| found |= counts(access) && used.overlaps(tensor))
+        });
+        found
+    }
+
     /// The bytes of `tensor` under the format that `dtype` has, if it is a quarter type.
     fn with_format(&self, tensor: Tensor, dtype: Dtype) -> tremula::Result<Tensor> {
         match dtype.0.metadata() {
@@ -120,12 +129,12 @@ impl Builder {
 
     /// Whether the program changes any element of `tensor`.
     fn writes(&self, tensor: &View) -> bool {
-        let mut found = false;
-        self.program.walk(&mut |step| {
-            step.op
-                .visit(|used, access| found |= access != Access::Read && used.overlaps(&tensor.0))
-        });
-        found
+        self.accesses(&tensor.0, |access| access != Access::Read)
+    }
+
+    /// Whether the program reads any element of `tensor`.
+    fn reads(&self, tensor: &View) -> bool {
+        self.accesses(&tensor.0, |access| access != Access::Write)
     }
 
     fn append(&mut self, body: &Self) -> Result<()> {

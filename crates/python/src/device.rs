@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use tremula::DeviceOptions;
 
-use crate::error::Result;
+use crate::error::{Result, wrong_type};
 
 /// What programs run on. Each size is accepted by every device, and acts where it applies.
 #[pyclass(frozen, from_py_object, module = "tremula")]
@@ -70,11 +70,21 @@ impl Device {
 }
 
 /// An argument that is a device or the name of one.
-#[derive(FromPyObject)]
 pub enum DeviceOrName {
-    #[pyo3(annotation = "str")]
     Name(String),
     Device(Device),
+}
+
+impl FromPyObject<'_, '_> for DeviceOrName {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let given = object
+            .extract()
+            .map(Self::Name)
+            .or_else(|_| object.extract().map(Self::Device));
+        given.map_err(|_| wrong_type("a Device or its name", &object))
+    }
 }
 
 impl DeviceOrName {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use tremula::ErrorKind;
 
@@ -70,6 +70,10 @@ impl From<Failure> for PyErr {
 
 pub fn invalid(message: impl std::fmt::Display) -> Failure {
     tremula::Error::invalid(message).into()
+}
+
+pub fn wrong_type(expected: &str, given: &Bound<'_, PyAny>) -> PyErr {
+    PyTypeError::new_err(format!("expected {expected}, not {}", given.get_type()))
 }
 
 /// Does `work` with the GIL released. A panic, which PyO3 would raise past `except Exception`,

@@ -11,7 +11,7 @@ use tremula_onnx::{ArrayView, Dim, Model, Session, ValueInfo};
 
 use crate::array::{Input, Output};
 use crate::device::DeviceOrName;
-use crate::error::{Result, invalid, is_interrupted, released};
+use crate::error::{Result, invalid, is_interrupted, released, wrong_type};
 use crate::{options, profile};
 
 /// An input or output of a model.
@@ -57,12 +57,21 @@ fn described(infos: &[ValueInfo]) -> Vec<NodeArg> {
     infos.iter().cloned().map(NodeArg).collect()
 }
 
-#[derive(FromPyObject)]
 enum ModelOrPath {
-    #[pyo3(annotation = "bytes")]
     Bytes(PyBackedBytes),
-    #[pyo3(annotation = "path")]
     Path(PathBuf),
+}
+
+impl FromPyObject<'_, '_> for ModelOrPath {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let given = object
+            .extract()
+            .map(Self::Bytes)
+            .or_else(|_| object.extract().map(Self::Path));
+        given.map_err(|_| wrong_type("a path or a model's bytes", &object))
+    }
 }
 
 type Views<'a> = SmallVec<[Option<ArrayView<'a>>; 4]>;
@@ -116,7 +125,7 @@ impl<'py> Feed<'py> {
 ///
 /// It compiles at the first run with each set of shapes, and many threads may use it at once.
 /// `providers` is accepted and ignored; other keywords are options.
-#[pyclass(frozen, subclass, weakref, module = "tremula")]
+#[pyclass(frozen, subclass, dict, weakref, module = "tremula")]
 pub struct InferenceSession {
     /// It compiles what does not fit the device too, so that `plan` can say by how much.
     session: Session,
