@@ -46,7 +46,7 @@ pub struct Delivery {
     /// How many of a line's values exist in the output.
     pub real: usize,
     pub channels: usize,
-    /// It has no row bias, and its residual has the output's strides.
+    /// It has no row bias. Its residual has the output's strides, or else is a second bias.
     pub finish: Finish,
 }
 
@@ -219,9 +219,13 @@ unsafe fn deliver<S: Isa, const N: usize>(delivery: &Delivery) {
                     #[inline(always)]
                     |at, value| {
                         let (to, mut value) = (to.add(at * line.to), value + bias);
-                        if let Some((residual, _)) = finish.residual {
-                            value +=
-                                simd.load_first(residual.offset(to.offset_from(corner)), lanes);
+                        if let Some((residual, stride)) = finish.residual {
+                            let place = if stride == 0 {
+                                (vector * S::LANES) as isize
+                            } else {
+                                to.offset_from(corner)
+                            };
+                            value += simd.load_first(residual.offset(place), lanes);
                         }
                         match lanes == S::LANES {
                             true => simd.store(to, clamp::<S>(value, bounds)),
