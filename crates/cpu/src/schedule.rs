@@ -160,7 +160,7 @@ impl Schedule {
                 _ => {}
             }
             let plan = || -> Result<_> {
-                let packs = matches!(step.op, Op::Convolve(_) | Op::Together(_));
+                let packs = matches!(step.op, Op::Convolve(_) | Op::Together(_) | Op::Bands(_));
                 let changes = step
                     .inputs
                     .iter()

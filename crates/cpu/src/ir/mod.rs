@@ -2,6 +2,7 @@
 //!
 //! Control flow is markers in the list, so no pass recurses.
 
+mod bands;
 mod correspondence;
 mod editor;
 mod problem;
@@ -14,6 +15,7 @@ use rustc_hash::FxHashSet;
 use tremula_graph::Bytes;
 use tremula_types::ElementType;
 
+pub use bands::{BAND_AXIS, BandChain};
 pub use correspondence::Correspondence;
 pub use editor::Editor;
 pub use problem::{Place, Problem, RowChain, Stage};

@@ -9,7 +9,7 @@ use tremula_types::{
     Distribution, ElementType, Formula, ReduceOp, ScatterOp, SortOrder, Term, Window,
 };
 
-use super::{BufferId, Correspondence, Flow, Problem, RowChain, View};
+use super::{BandChain, BufferId, Correspondence, Flow, Problem, RowChain, View};
 
 /// What a step does. All its inputs are read before any output is written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,6 +41,8 @@ pub enum Op {
     Together(Vec<Problem>),
     /// Steps that run one after another on a block of rows before they go on to the next block.
     Rows(Box<RowChain>),
+    /// Convolutions that do so with a band of rows of their field.
+    Bands(Box<BandChain>),
     /// One of [`Module::actions`](super::Module::actions). It updates all but its first outputs.
     Host {
         action: usize,

@@ -1,6 +1,7 @@
 //! Rewrites of a module, each near-linear in its size.
 
 mod attention;
+mod bands;
 mod copies;
 mod dead_code;
 mod epilogues;
@@ -42,5 +43,6 @@ pub fn run(module: &mut Module, machine: &Machine, optimise: bool) {
     together::group(module);
     if optimise {
         rows::chain(module, machine);
+        bands::chain(module, machine);
     }
 }

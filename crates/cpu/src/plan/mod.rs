@@ -1,5 +1,6 @@
 //! From a step to the kernels that compute it.
 
+mod bands;
 mod moves;
 mod products;
 mod rows;
@@ -101,6 +102,7 @@ impl Planner {
         }
         let plan = Arc::new(match &key.0.op {
             Op::Together(members) => together::plan(members, &key.1, machine)?,
+            Op::Bands(chain) => bands::plan(chain, &key.1, machine),
             Op::Rows(chain) => rows::plan(self, &key.0, chain, machine)?,
             _ => plan_single(&key.0, &key.1, machine)?,
         });

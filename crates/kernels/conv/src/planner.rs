@@ -62,9 +62,12 @@ fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
     }
 }
 
-/// Plans a piece in which each output reads one input pixel, its own, as a matmul.
+/// Plans a piece in which each output reads one input pixel as a matmul.
 fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
-    let is_pointwise = |window: &Window| *window == Window::pointwise(window.output);
+    let is_pointwise = |window: &Window| {
+        let ends = window.source(0, 0).zip(window.source(window.output - 1, 0));
+        window.kernel == 1 && ends.is_some_and(|(first, _)| first == 0)
+    };
     let fills_vectors = conv.groups == 1 || conv.out_channels >= 2 * machine.level.lanes();
     if !(conv.windows.iter().all(is_pointwise) && fills_vectors && conv.method.is_none()) {
         return None;
@@ -81,6 +84,10 @@ fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
             .map(|&axis| operand.strides[axis])
             .collect(),
     };
+    let mut input = conv.input.clone();
+    for (stride, window) in input.strides[FIELD..].iter_mut().zip(&conv.windows) {
+        *stride *= window.stride as isize;
+    }
     let mut weights = vec![0; batch.len() + 2];
     weights[0] = conv.weights.strides[0];
     weights[batch.len()..].copy_from_slice(&[conv.weights.strides[2], conv.weights.strides[1]]);
@@ -89,7 +96,7 @@ fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
         rows: shape[pixels],
         depth: conv.in_channels,
         columns: conv.out_channels,
-        a: over(&conv.input),
+        a: over(&input),
         b: Operand {
             ty: conv.weights.ty,
             strides: weights,
@@ -103,5 +110,12 @@ fn as_matmul(conv: &Convolution, machine: &Machine) -> Option<Routine> {
         exact: conv.exact,
         method: None,
     };
-    Some(tremula_matmul::plan(&matmul, machine))
+    // A stride leaves many short products, which only one method takes as a single long one.
+    let is_dense = conv.windows.iter().all(|window| window.stride == 1);
+    Some(tremula_matmul::plan(&matmul, machine)).filter(|it| {
+        is_dense
+            || it
+                .description
+                .starts_with(tremula_matmul::Method::Paired.name())
+    })
 }
