@@ -47,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             map
         });
         let flops = 2.0 * (matmul.batch[0] * rows * depth * columns) as f64;
-        unsafe { env::set_var("KNOBS", &name) }; // KNOB
+
         cases.push((plan(&matmul, &machine), memory, Duration::MAX, name, flops));
     }
     for _ in 0..ROUNDS {

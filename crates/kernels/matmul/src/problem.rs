@@ -38,7 +38,8 @@ pub struct Matmul {
 /// A way to compute a product. Each computes any shape, though it is fast only for its own kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
-    /// Packs cache-sized blocks of B into panels for the microkernel. The only one for double.
+    /// Packs cache-sized blocks of B into panels for the microkernel, folded when B is narrow. The
+    /// only one for double.
     Packed,
     /// For few rows: reads the rows of B where they lie, once, several at a time.
     Stream,

@@ -2,7 +2,7 @@
 //! a register tile, chosen for the shape, over a whole run of the batch where it lies.
 
 use tremula_kernel::{
-    Buffers, Kernel, Machine, Routine, Tile, for_level, prelude::*, share, unroll,
+    Buffers, Kernel, Level, Machine, Routine, Tile, for_level, prelude::*, share, unroll,
 };
 
 use tremula_types::ElementType;
@@ -15,6 +15,9 @@ use crate::{
 
 /// The greatest depth that one sum may have within the error bound.
 const MOST_DEPTH: usize = 512;
+
+/// Products of at most this size each way have kernels with no loop within them.
+const TINY: usize = 8;
 
 /// A run of float matrices.
 #[derive(Clone, Copy)]
@@ -51,16 +54,22 @@ fn tiles<S: Isa>([rows, depth, columns]: [usize; 3], a_step: isize) -> Vec<Choic
             vec![$(([$rows, $vectors], multiply::<S, $rows, $vectors, $short, $depth> as _)),*]
         };
     }
-    let mut tiles: Vec<Choice> = match (
-        columns < S::LANES,
-        rows,
-        if a_step == 1 { depth } else { 0 },
-    ) {
-        (true, ..=4, 2) => tiles!(true, 2: 1 x 1  2 x 1  3 x 1  4 x 1),
-        (true, ..=4, 3) => tiles!(true, 3: 1 x 1  2 x 1  3 x 1  4 x 1),
-        (true, ..=4, 4) => tiles!(true, 4: 1 x 1  2 x 1  3 x 1  4 x 1),
-        (true, ..) => tiles!(true, 0: 1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1),
-        _ => tiles!(false, 0:
+    macro_rules! whole {
+    ($($depth:literal)*) => {
+        match depth {
+            $($depth => tiles!(true, $depth: 2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1),)*
+            _ => unreachable!("the depth is tiny"),
+        }
+    };
+}
+    let tiny = |size: usize| (2..=TINY).contains(&size);
+    if const { S::LANES == TINY } && tiny(rows) && tiny(depth) && columns <= TINY && a_step == 1 {
+        let tiles: Vec<Choice> = whole!(2 3 4 5 6 7 8);
+        return vec![tiles[rows - 2]];
+    }
+    let mut tiles: Vec<Choice> = match columns < S::LANES {
+        true => tiles!(true, 0: 1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  7 x 1  8 x 1),
+        false => tiles!(false, 0:
             1 x 1  2 x 1  3 x 1  4 x 1  5 x 1  6 x 1  8 x 1  1 x 2  2 x 2  3 x 2  4 x 2  5 x 2  6 x 2
             1 x 3  2 x 3  3 x 3  1 x 4  2 x 4),
     };
@@ -69,13 +78,8 @@ fn tiles<S: Isa>([rows, depth, columns]: [usize; 3], a_step: isize) -> Vec<Choic
             7 x 2  8 x 2  4 x 3  5 x 3  6 x 3  7 x 3  8 x 3  3 x 4  4 x 4  5 x 4  6 x 4  4 x 5  5 x 5);
         tiles.extend(larger);
     }
-    let least = if columns < S::LANES && rows <= 4 {
-        rows
-    } else {
-        1
-    };
     let vectors = columns.div_ceil(S::LANES);
-    tiles.retain(|&([height, width], _)| (least..=rows).contains(&height) && width <= vectors);
+    tiles.retain(|&([height, width], _)| height <= rows && width <= vectors);
     tiles
 }
 
@@ -94,7 +98,12 @@ impl Direct {
             ..
         } = *shape;
         let fits = |a: usize, b: usize, bytes| a.saturating_mul(b) <= bytes / size_of::<f32>();
-        let lanes = machine.level.lanes();
+        // Half a vector moves faster, and lies across cache lines less often.
+        let level = match machine.level {
+            Level::Avx512 if columns <= TINY => Level::Avx2,
+            level => level,
+        };
+        let lanes = level.lanes();
         // Wide tiles use whole cache lines of B, and so can do with less of it staying in the cache.
         let small = fits(depth, columns, machine.l1 * lanes * lanes / 128)
             && fits(rows, depth.max(columns), machine.l2 / 8);
@@ -114,7 +123,7 @@ impl Direct {
             let steps =
                 (depth as f64 * issue).max((depth as f64 - 8.0) * cost::step(height, width));
             // Of tiles that are otherwise as quick, the one with fewer loads waits less.
-            tiles * (steps * (0.96 + 0.1 * loads / issue) + 8.0 + height * width / 2.0)
+            tiles * (steps * (0.87 + 0.1 * loads / issue) + 8.0 + height * width / 2.0)
         };
         let copied = copied(shape);
         let a_step = if copied[0] {
@@ -122,7 +131,7 @@ impl Direct {
         } else {
             shape.a.matrix_strides()[1]
         };
-        let tile = for_level!(machine.level, S => tiles::<S>([rows, depth, columns], a_step))
+        let tile = for_level!(level, S => tiles::<S>([rows, depth, columns], a_step))
             .into_iter()
             .min_by(|a, b| time(a).total_cmp(&time(b)))?;
         let copy = |factor: &Factor, copied: bool, size: [usize; 2]| match copied {

@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use tremula_kernel::{Level, Machine, Routine, TILE_ROWS, for_level, prelude::*, unroll};
+use tremula_kernel::{
+    Floats, Level, Machine, Routine, TILE_ROWS, for_level, prefetch, prelude::*, unroll,
+};
 use tremula_moves::BlockCopy;
 use tremula_types::ElementType;
 
@@ -11,6 +13,7 @@ use crate::{
     Matrix, Sums,
     grid::{self, Grain, Job, Multiplier},
     shape::Shape,
+    widen::load_some,
 };
 
 /// A few rows of A, and the panels of B that they cross.
@@ -19,6 +22,9 @@ struct Strip {
     b: Matrix,
     /// Doubles from one panel to the next.
     b_panel: usize,
+    /// Doubles from each row of B to one that is fetched meanwhile.
+    ahead: isize,
+    rows: usize,
     depth: usize,
     columns: usize,
     sums: Matrix,
@@ -50,9 +56,14 @@ impl Double {
         let small =
             depth.saturating_mul(shape.b.matrix_strides()[0].unsigned_abs()) <= machine.l1 / 8;
         let in_place = adjacent && (small || rows <= 4 * TILE_ROWS);
+        let along_depth = shape.a.matrix_strides()[1] == 1 && shape.b.matrix_strides()[0] == 1;
+        let inner_products = columns == 1 && along_depth && depth >= 2 * machine.level.lanes();
+        let in_place = in_place || inner_products;
         let (most_depth, bytes) = match rows {
+            _ if inner_products => (1 << 14, 1 << 17),
             // A few rows of B at a time make streams that the processor follows.
-            _ if in_place && !small && columns > 8 * panel => (8, machine.l2 / 4),
+            ..=TILE_ROWS if in_place && !small && columns > 8 * panel => (8, machine.l2 / 4),
+            _ if in_place && !small && columns > 8 * panel => (16, machine.l1 / 2),
             ..48 => (64, machine.l1),
             _ => (256, machine.l2 / 2),
         };
@@ -71,11 +82,17 @@ impl Double {
         } else {
             columns as f64 * if adjacent { 0.3 } else { 1.0 }
         };
+        let steps = if inner_products {
+            4.0 * rows as f64 / machine.level.lanes() as f64
+        } else {
+            steps
+        };
         let each = depth as f64 * (steps + copy) + cost::JOB + cost::output(shape);
         Self {
-            strips: for_level!(machine.level, S => [
-                strip::<S, 1>, strip::<S, 2>, strip::<S, 3>, strip::<S, 4>, strip::<S, 5>, strip::<S, 6>,
-            ]),
+            strips: for_level!(machine.level, S => match inner_products {
+                true => [dots::<S> as _; TILE_ROWS],
+                false => [strip::<S, 1>, strip::<S, 2>, strip::<S, 3>, strip::<S, 4>, strip::<S, 5>, strip::<S, 6>],
+            }),
             block: [block_depth, block_columns],
             in_place,
             grain: Grain {
@@ -111,7 +128,8 @@ impl Candidate for Double {
 
 impl Multiplier for Double {
     fn scratch_bytes(&self) -> usize {
-        (self.block[0] * self.block[1] * size_of::<f64>()).next_multiple_of(64)
+        let doubles = usize::from(!self.in_place) * self.block[0] * self.block[1];
+        (doubles * size_of::<f64>()).next_multiple_of(64)
     }
 
     unsafe fn multiply(&self, job: &Job, scratch: *mut u8) {
@@ -131,10 +149,18 @@ impl Multiplier for Double {
                 for (row, rows) in blocks(job.rows, even_block(job.rows, TILE_ROWS, 1)) {
                     let (a, sums) = (job.a.moved(row, start), job.sums.moved(row, 0));
                     let (columns, accumulate) = (job.columns, start > 0);
+                    let fetches = self.in_place && row == 0 && rows < job.rows;
+                    let ahead = if fetches {
+                        depth as isize * b.strides[0]
+                    } else {
+                        0
+                    };
                     self.strips[rows - 1](&Strip {
                         a,
                         b,
                         b_panel,
+                        ahead,
+                        rows,
                         depth,
                         columns,
                         sums,
@@ -152,6 +178,44 @@ impl Multiplier for Double {
 /// Vectors in a row of a panel.
 const fn vectors(level: Level) -> usize {
     level.registers() / 8
+}
+
+/// For one column, which lies along the depth as the rows of A do.
+unsafe fn dots<S: Isa>(strip: &Strip) {
+    let (lanes, b) = (S::LANES / 2, strip.b.at.cast::<f64>());
+    // SAFETY: the caller vouches for the rows, the column and the sums.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            move |simd| {
+                for row in 0..strip.rows {
+                    let a = strip.a.moved(row, 0).at.cast::<f64>();
+                    let (mut sums, mut k) = ([S::f64s::splat(simd, 0.0); 4], 0);
+                    while k + 4 * lanes <= strip.depth {
+                        for sum in &mut sums {
+                            *sum = load(simd, a.add(k), lanes)
+                                .mul_add(load(simd, b.add(k), lanes), *sum);
+                            k += lanes;
+                        }
+                    }
+                    let mut sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+                    for (start, count) in blocks(strip.depth - k, lanes) {
+                        sum = load(simd, a.add(k + start), count)
+                            .mul_add(load(simd, b.add(k + start), count), sum);
+                    }
+                    let to = strip.sums.moved(row, 0).at.cast::<f64>();
+                    *to = sum.reduce_sum() + if strip.accumulate { *to } else { 0.0 };
+                }
+            },
+        );
+    }
+}
+
+/// Loads `count` doubles, at most a vector of them, and zeroes the rest.
+#[inline(always)]
+unsafe fn load<S: Isa>(simd: S, from: *const f64, count: usize) -> S::f64s {
+    // SAFETY: the caller vouches for the doubles, each of which is moved as two floats.
+    unsafe { mem::transmute_copy(&load_some(simd, Floats, from.cast(), 2 * count)) }
 }
 
 unsafe fn strip<S: Isa, const ROWS: usize>(strip: &Strip) {
@@ -204,25 +268,17 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
             strides: [b_step, _],
             ..
         },
+        ahead,
         ..
     } = *strip;
     // SAFETY: the caller vouches for the tile. A double is moved as two floats.
     unsafe {
-        macro_rules! load {
-            ($row:expr, $vector:expr) => {{
-                let from = $row.add($vector * lanes).cast::<f32>();
-                let whole = $vector + 1 < VECTORS || last == lanes;
-                mem::transmute_copy::<Vector<S>, S::f64s>(&if whole {
-                    simd.load(from)
-                } else {
-                    simd.load_first(from, 2 * last)
-                })
-            }};
-        }
+        let count = |vector: usize| if vector + 1 < VECTORS { lanes } else { last };
         let (mut sums, mut a) = ([[zero; VECTORS]; ROWS], a.cast::<f64>());
         for _ in 0..strip.depth {
             let mut right = [zero; VECTORS];
-            unroll!(at < VECTORS => right[at] = load!(b, at));
+            unroll!(at < VECTORS => right[at] = load(simd, b.add(at * lanes), count(at)));
+            unroll!(line < (VECTORS * S::LANES).div_ceil(16) => prefetch(b.wrapping_offset(ahead).wrapping_add(8 * line)));
             unroll!(row < ROWS => {
                 let left = S::f64s::splat(simd, *a.offset(row as isize * a_stride));
                 unroll!(at < VECTORS => sums[row][at] = left.mul_add(right[at], sums[row][at]));
@@ -238,12 +294,12 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
             let line = first.offset(row as isize * stride);
             for (at, sum) in sums.into_iter().enumerate() {
                 let sum = if accumulate {
-                    sum + load!(line, at)
+                    sum + load(simd, line.add(at * lanes), count(at))
                 } else {
                     sum
                 };
                 let (to, sum) = (line.add(at * lanes).cast(), mem::transmute_copy(&sum));
-                if at + 1 < VECTORS || last == lanes {
+                if count(at) == lanes {
                     simd.store(to, sum);
                 } else {
                     simd.store_first(to, 2 * last, sum);

@@ -4,7 +4,7 @@
 //! once. A finished tile is folded: the lanes of each column are added together.
 
 use tremula_kernel::{
-    Level, Product, TILE_ROWS, Tile, for_level, opaque, prefetch, prelude::*, share, unroll,
+    Level, Product, TILE_ROWS, Tile, for_level, opaque, prefetch_near, prelude::*, share, unroll,
 };
 
 use super::cost;
@@ -12,23 +12,24 @@ use crate::{Copier, Matrix, Panels};
 
 /// Columns in a vector.
 const COLUMNS: usize = 4;
-/// Prefetches in each step, which cover the bytes of A that it reads.
-const FETCHES: usize = 2;
+/// Steps between prefetches, and how many floats ahead those reach in each row.
+const UNROLL: usize = 4;
+const AHEAD: usize = 128;
 
 /// A column of equal tiles, at most a vector of C wide.
 struct Strip {
     row: usize,
     tiles: usize,
+    /// Whether each tile takes one row from each of as many equal parts of the strip, and not
+    /// neighbours. The short rows of a dense A then join into long streams.
+    spread: bool,
     column: usize,
     columns: usize,
     b: *const f32,
     a_stride: isize,
-    /// The next address to prefetch, and the bytes from each to the next.
-    ahead: *const u8,
-    ahead_step: usize,
 }
 
-type StripFn = unsafe fn(&Product, &mut Strip);
+type StripFn = unsafe fn(&Product, &Strip);
 
 pub struct Folded {
     lanes: usize,
@@ -110,42 +111,31 @@ impl Folded {
     }
 
     /// Computes a product of one segment whose B came from [`Folded::pack`], and whose A has
-    /// adjacent columns and rows `a_stride` apart. The `bytes` at `ahead` are fetched meanwhile.
+    /// adjacent columns and rows `a_stride` apart.
     ///
     /// # Safety
     /// As for [`Microkernel::run`](tremula_kernel::Microkernel::run).
-    pub unsafe fn run(
-        &self,
-        product: &Product,
-        a_stride: isize,
-        mut ahead: *const u8,
-        bytes: usize,
-    ) {
-        let tiles = product.rows.div_ceil(TILE_ROWS);
-        let (height, taller) = (product.rows / tiles, product.rows % tiles);
-        let steps = tiles * product.columns.div_ceil(self.lanes) * (product.depth / self.fold());
-        let ahead_step = bytes.div_ceil(FETCHES * steps.max(1)).min(64);
+    pub unsafe fn run(&self, product: &Product, a_stride: isize) {
+        let (tiles, left_over) = (product.rows / TILE_ROWS, product.rows % TILE_ROWS);
         for (panel, (column, columns)) in self.panels(product.columns).enumerate() {
             let strips = &self.strips[(columns - 1) / COLUMNS];
             let mut strip = Strip {
                 row: 0,
-                tiles: taller,
+                tiles,
+                spread: product.finish.row_bias.is_none(),
                 column,
                 columns,
                 b: product.b.wrapping_add(panel * product.depth * self.lanes),
                 a_stride,
-                ahead,
-                ahead_step,
             };
             // SAFETY: the two strips cover this panel's rows once; the caller vouches for the rest.
             unsafe {
-                if taller > 0 {
-                    strips[height](product, &mut strip);
+                strips[TILE_ROWS - 1](product, &strip);
+                if left_over > 0 {
+                    (strip.row, strip.tiles) = (tiles * TILE_ROWS, 1);
+                    strips[left_over - 1](product, &strip);
                 }
-                strip.tiles = tiles - taller;
-                strips[height - 1](product, &mut strip);
             }
-            ahead = strip.ahead;
         }
     }
 }
@@ -190,59 +180,92 @@ fn fold_row<S: Isa>(simd: S, sums: &[Vector<S>]) -> Vector<S> {
     vectors[0]
 }
 
-unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(
-    product: &Product,
-    strip: &mut Strip,
-) {
+unsafe fn strip<S: Isa, const ROWS: usize, const VECTORS: usize>(product: &Product, strip: &Strip) {
     if const { S::LANES == COLUMNS || VECTORS * COLUMNS > S::LANES } {
         unreachable!("the tile does not fold into one vector");
     }
+    let (gap, advance) = if strip.spread {
+        (strip.tiles as isize, 1)
+    } else {
+        (1, ROWS)
+    };
     // SAFETY: `Folded::run` passes on its contract, and keeps the strip within the product.
     unsafe {
         S::enter(
             #[inline(always)]
             move |simd| {
-                let Strip {
-                    column,
-                    columns,
-                    a_stride,
-                    mut ahead,
-                    ahead_step,
-                    ..
-                } = *strip;
-                let (depth, fold) = (product.depth as isize, (S::LANES / COLUMNS) as isize);
-                for row in (0..strip.tiles).map(|tile| strip.row + tile * ROWS) {
-                    let a = product.a.offset(row as isize * a_stride);
-                    let (mut k, mut b) = (0, strip.b);
-                    let mut wide = Tile::<S, ROWS, VECTORS>::zero(simd);
-                    while k < depth - depth % fold {
-                        for _ in 0..FETCHES {
-                            prefetch(ahead);
-                            ahead = ahead.wrapping_add(ahead_step);
-                        }
-                        wide.add_products(
-                            #[inline(always)]
-                            |at| simd.load_repeated(a.offset(at as isize * a_stride).offset(k)),
-                            #[inline(always)]
-                            |vector| simd.load(b.add(vector * S::LANES)),
-                        );
-                        (k, b) = (opaque(k + fold), b.add(fold as usize * S::LANES));
-                    }
-                    let mut tile = Tile::<S, ROWS, 1>::zero(simd);
-                    unroll!(at < ROWS => tile.sums[at][0] = fold_row(simd, &wide.sums[at]));
-                    while k < depth {
-                        tile.add_outer(
-                            #[inline(always)]
-                            |at| *a.offset(at as isize * a_stride).offset(k),
-                            #[inline(always)]
-                            |_| simd.load(b),
-                        );
-                        (k, b) = (opaque(k + 1), b.add(S::LANES));
-                    }
-                    tile.complete(product, row, column, columns);
+                for row in (0..strip.tiles).map(|tile| strip.row + tile * advance) {
+                    let a = product.a.offset(row as isize * strip.a_stride);
+                    let tile = sum::<S, ROWS, VECTORS>(
+                        simd,
+                        a,
+                        gap * strip.a_stride,
+                        strip.b,
+                        product.depth as isize,
+                    );
+                    let from_row = |(at, stride): (*const f32, isize)| {
+                        (at.offset(row as isize * stride), gap * stride)
+                    };
+                    let (c, c_stride) = from_row((product.c, product.c_stride));
+                    let mut own = Product {
+                        c: c.cast_mut(),
+                        c_stride,
+                        ..*product
+                    };
+                    own.finish.residual = own.finish.residual.map(from_row);
+                    own.finish.row_bias = own.finish.row_bias.map(|at| at.add(row));
+                    tile.complete(&own, 0, strip.column, strip.columns);
                 }
-                (strip.row, strip.ahead) = (strip.row + strip.tiles * ROWS, ahead);
             },
         );
+    }
+}
+
+/// The folded sums of the rows of A that are `stride` apart, and a panel of B.
+#[inline(always)]
+unsafe fn sum<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    a: *const f32,
+    stride: isize,
+    mut b: *const f32,
+    depth: isize,
+) -> Tile<S, ROWS, 1> {
+    let (fold, mut k) = ((S::LANES / COLUMNS) as isize, 0);
+    let mut wide = Tile::<S, ROWS, VECTORS>::zero(simd);
+    // SAFETY: the caller vouches for the rows and the panel, and no step passes the depth.
+    unsafe {
+        macro_rules! steps {
+            ($count:expr) => {
+                unroll!(step < $count => {
+                    wide.add_products(
+                        #[inline(always)]
+                        |row| simd.load_repeated(a.offset(row as isize * stride + k + step as isize * fold)),
+                        #[inline(always)]
+                        |vector| simd.load(b.add(vector * S::LANES)),
+                    );
+                    b = b.add(fold as usize * S::LANES);
+                });
+                k = opaque(k + $count as isize * fold);
+            };
+        }
+        while k + UNROLL as isize * fold <= depth {
+            unroll!(row < ROWS => prefetch_near(a.offset(row as isize * stride + k).wrapping_add(AHEAD)));
+            steps!(UNROLL);
+        }
+        while k + fold <= depth {
+            steps!(1);
+        }
+        let mut tile = Tile::zero(simd);
+        unroll!(row < ROWS => tile.sums[row][0] = fold_row(simd, &wide.sums[row]));
+        while k < depth {
+            tile.add_outer(
+                #[inline(always)]
+                |row| *a.offset(row as isize * stride + k),
+                #[inline(always)]
+                |_| simd.load(b),
+            );
+            (k, b) = (opaque(k + 1), b.add(S::LANES));
+        }
+        tile
     }
 }

@@ -1,7 +1,7 @@
 //! The general method. A block of B is packed into panels that stay in the cache, and the rows of
 //! A cross it a few at a time. The next rows and the next block are fetched meanwhile.
 
-use tremula_kernel::{Fetch, Machine, Microkernel, Product, Routine, Rows, TILE_ROWS, share};
+use tremula_kernel::{Fetch, Machine, Microkernel, Product, Routine, Rows, TILE_ROWS};
 
 use tremula_types::ElementType;
 
@@ -22,17 +22,10 @@ use crate::{
 const FEW_ROWS: usize = 8 * TILE_ROWS;
 /// Up to this many rows, A stays near the core while each prepacked panel meets all of it.
 const PANEL_ROWS: usize = 256;
-/// Multiply-adds in a group of rows, enough to hide the calls that it takes.
-const GROUP_WORK: usize = 1 << 18;
+/// Vector multiply-adds in a group of rows, enough to hide the calls that it takes.
+const GROUP_WORK: usize = 1 << 16;
 /// Blocks whose sums may be added one after another within the error bound.
 const MOST_BLOCKS: usize = 128;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    let all = std::env::var("KNOBS").unwrap_or_default();
-    all.split(',')
-        .find_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
-        .unwrap_or(default)
-}
 
 /// How a factor reaches the microkernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,14 +72,11 @@ impl Packed {
     pub fn new(shape: &Shape, machine: &Machine) -> Self {
         let plain = Self::with(None, shape, machine);
         let narrow = shape.columns < 4 * machine.level.lanes() && shape.depth >= 8;
-        match Folded::of(machine.level).filter(|_| narrow) {
-            Some(tiles) => {
-                let folded = Self::with(Some(tiles), shape, machine);
-                let better = [false, true, folded.cycles < plain.cycles][knob("FOLD", 2)];
-                if better { folded } else { plain }
-            }
-            None => plain,
-        }
+        let folded = Folded::of(machine.level).filter(|_| narrow);
+        let folded = folded.map(|tiles| Self::with(Some(tiles), shape, machine));
+        folded
+            .filter(|it| it.cycles < plain.cycles)
+            .unwrap_or(plain)
     }
 
     fn with(folded: Option<Folded>, shape: &Shape, machine: &Machine) -> Self {
@@ -99,101 +89,89 @@ impl Packed {
         let tiles = Across::of(machine.level);
         let Microkernel { lanes, panel, .. } = *tiles.kernel;
         let b_span = depth.saturating_mul(shape.b.matrix_strides()[0].unsigned_abs());
+        let far = |ty: ElementType, rows: usize, columns: usize| {
+            let elements = shape.products() as f64 * rows as f64 * columns as f64;
+            elements * ty.size() as f64 > machine.l2 as f64 / 4.0
+        };
+        let far = [
+            shape.a.constant || far(shape.a.ty, rows, depth),
+            shape.b.constant || far(shape.b.ty, depth, columns),
+            far(shape.c.ty, rows, columns),
+        ];
         let a = Route::of(&shape.a, true);
         let b = match folded {
             Some(_) => Route::Copied,
             None => Route::of(
                 &shape.b,
-                b_span <= knob("IP", machine.l1 / 8) && columns.is_multiple_of(lanes),
+                b_span <= machine.l1 / 8 && columns.is_multiple_of(lanes),
             ),
         };
 
         // With few rows there is little arithmetic to hide a copy behind. It is cheapest when it
         // reads long runs and its block stays in the first-level cache.
-        let few_rows = rows <= FEW_ROWS;
-        let long_runs = shape.b.matrix_strides()[1] == 1 && columns > 4 * panel;
+        let few_rows = rows <= FEW_ROWS && b == Route::Copied;
+        let long_runs = far[1] && shape.b.matrix_strides()[1] == 1 && columns > 4 * panel;
         let (most_depth, block_bytes) = match b {
             _ if folded.is_some() => (64 * lanes, usize::MAX),
-            Route::Copied if few_rows => (if long_runs { 32 } else { 256 }, machine.l1 / 2),
-            Route::Copied if rows <= 4 * FEW_ROWS => {
-                (if long_runs { 128 } else { 256 }, machine.l2 / 4)
-            }
+            _ if few_rows => (if long_runs { 32 } else { 256 }, machine.l1 / 2),
+            Route::Copied if rows <= 4 * FEW_ROWS => (256, machine.l2 / 4),
             Route::Prepacked => (512, machine.l2 / 4),
             _ => (512, machine.l2 / 2),
         };
-        let block_depth = even_block(depth, knob("KC", most_depth), 8);
+        let block_depth = even_block(depth, most_depth, 8);
         let panels = (block_bytes / (block_depth * panel * size_of::<f32>())).clamp(1, 512 / panel);
-        let block_columns = knob("NC", panels * panel).min(columns.next_multiple_of(panel));
-        let large_b = depth.saturating_mul(columns) > knob("LB", machine.l2 / 8);
+        let width = columns.min(panels * panel);
+        let block_columns = width.next_multiple_of(panel);
+        let large_b = depth.saturating_mul(columns) > machine.l2 / 8;
         let by_panel = b == Route::Prepacked && (rows <= PANEL_ROWS || large_b);
+
         let in_place =
             shape.in_place(Sums::Finished).is_some() && depth <= MOST_BLOCKS * block_depth;
-        let worth_a_call = GROUP_WORK * lanes / 8 / (block_depth * block_columns);
+        let worth_a_call = GROUP_WORK * lanes / (block_depth * width);
         let group = match a {
             // Adjacent rows are read in whole cache lines only by a tall group.
             Route::Copied if by_panel || shape.a.matrix_strides()[1] != 1 => FEW_ROWS,
-            Route::Copied => worth_a_call.clamp(1, FEW_ROWS),
-            _ if by_panel => PANEL_ROWS,
+            Route::Copied => (worth_a_call / 2).clamp(1, FEW_ROWS),
+            _ if by_panel || folded.is_some() => PANEL_ROWS,
             // Sums that still have a way to go should not outgrow the first-level cache.
-            _ if shape.epilogue.is_some() || !in_place => (2 * worth_a_call)
-                .clamp(1, machine.l1 / 4 / block_columns.min(columns) + 1)
-                .min(4 * FEW_ROWS),
-            _ => (2 * worth_a_call).clamp(1, 4 * FEW_ROWS),
+            _ if shape.epilogue.is_some() || !in_place => worth_a_call
+                .min(machine.l1 / 4 / width)
+                .clamp(1, PANEL_ROWS),
+            _ => worth_a_call.clamp(1, PANEL_ROWS),
         };
 
+        let most_rows = match by_panel {
+            true => (machine.l2 / 16 / block_depth).clamp(2 * FEW_ROWS, PANEL_ROWS),
+            false => 1024,
+        };
         // A job's sums are read again for each block of the depth, so they should stay near.
-        let most_rows = knob(
-            "MT",
-            match by_panel {
-                true => (machine.l2 / 16 / block_depth).clamp(2 * FEW_ROWS, PANEL_ROWS),
-                false => 1024,
-            },
-        );
-
         let near = machine.l2 / 16 / rows.min(most_rows);
-        let most_columns = knob("NT", near.clamp(if in_place { 1024 } else { 256 }, 2048))
-            .next_multiple_of(block_columns);
-        let far = |ty: ElementType, rows: usize, columns: usize| {
-            shape.products() as f64 * rows as f64 * columns as f64 * ty.size() as f64
-                > machine.l2 as f64 / 4.0
+        let most_columns = near.clamp(if in_place { 1024 } else { 256 }, 2048);
+        let edge = match b {
+            Route::InPlace => 2,
+            // Enough rows hide the fetching of B, and a cut between rows leaves each of them with
+            // the core that has it from the step before.
+            Route::Prepacked if rows >= 2 * FEW_ROWS => 0,
+            Route::Prepacked => 6,
+            Route::Copied => 12,
         };
         let mut packed = Self {
             a,
             b,
             block: [block_depth, block_columns],
-            far: [
-                (shape.a.constant || far(shape.a.ty, rows, depth)) && knob("FA", 1) == 1,
-                (shape.b.constant || far(shape.b.ty, depth, columns)) && knob("FB", 1) == 1,
-                far(shape.c.ty, rows, columns) && knob("FC", 1) == 1,
-            ],
-            apart: [&shape.a, &shape.b]
-                .map(|factor| apart(&factor.strides) * knob("AP", 1) as isize),
+            far,
+            apart: [&shape.a, &shape.b].map(|factor| apart(&factor.strides)),
             by_panel,
-            group: knob("GROUP", group.next_multiple_of(TILE_ROWS)),
+            group: group.next_multiple_of(TILE_ROWS),
             grain: Grain {
-                most: [most_rows, most_columns],
-                least: [
-                    2 * FEW_ROWS,
-                    if few_rows && b == Route::Copied {
-                        256
-                    } else {
-                        64
-                    },
-                ],
+                most: [most_rows, most_columns.next_multiple_of(block_columns)],
+                least: [2 * FEW_ROWS, if few_rows { 256 } else { 64 }],
                 panel: if folded.is_some() {
                     block_columns
                 } else {
                     panel
                 },
-                edge: knob(
-                    "EDGE",
-                    match b {
-                        // Enough rows hide the fetching of B, and a cut between rows leaves them with the core that
-                        // has them from the step before.
-                        Route::Prepacked if rows >= 2 * FEW_ROWS => 0,
-                        _ => [2, 6, 12][b as usize],
-                    },
-                ),
+                edge,
                 depth: MOST_BLOCKS * block_depth,
                 sums: Sums::Finished,
             },
@@ -329,7 +307,6 @@ impl Packed {
             fetch_ahead: self.by_panel,
             next_b: following
                 .map(|(start, column)| job.b.moved(start, column).at.cast_const().cast()),
-
             ..Product::EMPTY
         };
         if let Some(folded) = &self.folded {
@@ -362,13 +339,10 @@ impl Packed {
         // Sums that pass through the scratch once can all use its first, warm rows.
         let fleeting =
             whole && start == 0 && job.target.is_some_and(|it| it.0.output().at != job.sums.at);
-        let groups = job.rows.div_ceil(self.group);
-        for group in 0..groups {
-            let rows = share(job.rows, groups, group);
-            let (row, height) = (rows.start, rows.len());
+        for (row, height) in blocks(job.rows, even_block(job.rows, self.group, TILE_ROWS)) {
             let mut a = job.a.moved(row, start);
             let next_a = match following {
-                _ if rows.end < job.rows => a.moved(height, 0),
+                _ if row + height < job.rows => a.moved(height, 0),
                 Some((start, _)) => job.a.moved(0, start),
                 None => job.a.offset(self.apart[0]),
             };
@@ -397,9 +371,7 @@ impl Packed {
                 product.fetch_result =
                     self.far[2] && (start > 0 || product.finish.residual.is_some());
                 if let Some(folded) = &self.folded {
-                    let dense = self.far[0] && next_a.strides == [depth as isize, 1];
-                    let bytes = usize::from(dense) * height * depth * next_a.ty.size();
-                    folded.run(&product, a.strides[0], next_a.at, bytes);
+                    folded.run(&product, a.strides[0]);
                 } else if self.by_panel {
                     self.tiles.kernel.run(&product);
                 } else {
