@@ -142,13 +142,9 @@ impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         }
         if let Some([low, high]) = finish.clamp {
             let (low, high) = (simd.splat(low), simd.splat(high));
-            // Written as comparisons so that a NaN passes on every instruction set.
             self.update(
                 #[inline(always)]
-                |_, _, sum| {
-                    let raised = low.simd_gt(sum).select(low, sum);
-                    high.simd_lt(raised).select(high, raised)
-                },
+                |_, _, sum| simd.clamp(sum, low, high),
             );
         }
     }

@@ -1,7 +1,11 @@
 //! Matrix multiplication on the CPU.
 //!
 //! [`plan`] puts a [`Matmul`] in its simplest form, and weighs each [`Method`] on the product and
-//! on its transpose. [`Finisher`] applies an epilogue to blocks of sums, for convolutions too.
+//! on its transpose. The winner's work is cut into jobs by rows and columns, and into slices of the
+//! depth when the output is too small to share. Only the slices affect a result's bits, so they
+//! never depend on the number of threads.
+//!
+//! [`Finisher`] applies an epilogue to blocks of sums, for convolutions too.
 
 mod finish;
 mod grid;

@@ -202,6 +202,13 @@ pub trait Isa: Simd {
         Self::f32s::from_bits(value.to_bits().swizzle_dyn_within_blocks(bytes.to_bytes()))
     }
 
+    /// Raises each lane to `low`, then lowers it to `high`. A NaN passes.
+    #[inline(always)]
+    fn clamp(self, value: Vector<Self>, low: Vector<Self>, high: Vector<Self>) -> Vector<Self> {
+        let raised = low.simd_gt(value).select(low, value);
+        high.simd_lt(raised).select(high, raised)
+    }
+
     /// The sum of the lanes of each of four vectors.
     #[inline(always)]
     fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {

@@ -86,6 +86,13 @@ impl Isa for Avx2 {
         unsafe { _mm256_permutevar_ps(value.into(), sources.into()) }.simd_into(self)
     }
 
+    #[inline(always)]
+    fn clamp(self, value: Vector<Self>, low: Vector<Self>, high: Vector<Self>) -> Vector<Self> {
+        // SAFETY: the token proves the instruction set. Of a NaN or a tie, each keeps its second.
+        unsafe { _mm256_min_ps(high.into(), _mm256_max_ps(low.into(), value.into())) }
+            .simd_into(self)
+    }
+
     /// Shares each shuffle among the vectors.
     #[inline(always)]
     fn sum_each(self, [a, b, c, d]: [Vector<Self>; 4]) -> [f32; 4] {
@@ -262,6 +269,13 @@ impl Isa for Avx512 {
                 rows[at + 12] = _mm512_shuffle_f32x4::<0xdd>(odd[0], odd[1]).simd_into(self);
             });
         }
+    }
+
+    #[inline(always)]
+    fn clamp(self, value: Vector<Self>, low: Vector<Self>, high: Vector<Self>) -> Vector<Self> {
+        // SAFETY: the token proves the instruction set. Of a NaN or a tie, each keeps its second.
+        unsafe { _mm512_min_ps(high.into(), _mm512_max_ps(low.into(), value.into())) }
+            .simd_into(self)
     }
 
     /// Shares each shuffle among the vectors.

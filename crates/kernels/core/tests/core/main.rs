@@ -128,3 +128,9 @@ fn products_of_every_tile_shape_are_exact() {
         }
     }
 }
+
+#[test]
+fn runs_of_shares_are_balanced() {
+    let lengths = [0, 1, 2, 3].map(|part| tremula_kernel::share(10, 4, part).len());
+    assert_eq!(lengths, [3, 2, 3, 2]);
+}

@@ -107,7 +107,13 @@ impl Dot {
         let read = cost::read((depth * shape.b.ty.size()) as f64 * columns as f64, machine);
         // Past one block of the shorter side, the tile's seven loads come from further away.
         let crowded = if rows.min(columns) > short { 1.2 } else { 1.0 };
-        let each = (crowded * arithmetic).max(read) + copies + cost::JOB + cost::output(shape);
+        // Neighbouring short lines make poor streams from memory.
+        let long_bytes = (depth * size_of::<f32>()) as f64 * rows.max(columns) as f64;
+        let from_memory =
+            depth < 1024 && long_bytes > machine.l3 as f64 / 2.0 && shape.b.ty.size() == 4;
+        let waiting = if from_memory { long_bytes / 16.0 } else { 0.0 };
+        let each =
+            (crowded * arithmetic).max(read) + waiting + copies + cost::JOB + cost::output(shape);
         Self {
             kernels: for_level!(machine.level, S => [dots::<S, 1>, dots::<S, 2>, dots::<S, 3>]),
             copy,
