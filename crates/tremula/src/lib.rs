@@ -66,6 +66,7 @@ mod manual {
     }
 
     pages! {
+        readme: "README.md",
         options: "docs/options.md",
         profiling: "docs/profiling.md",
         programming_model: "docs/programming-model.md",
