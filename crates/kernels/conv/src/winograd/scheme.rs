@@ -201,7 +201,13 @@ impl Scheme {
                     .into_iter()
                     .flat_map(|it| [(it, 1), (it, sharing)])
                 {
-                    let width = (panels * PANEL_VECTORS * lanes).min(whole);
+                    // An output that is far away is best written in runs of several cache lines.
+                    let least = if conv.output.strides[CHANNEL] == 1 {
+                        64
+                    } else {
+                        0
+                    };
+                    let width = (panels * PANEL_VECTORS * lanes).max(least).min(whole);
                     let column_parts = parts.min(conv.out_channels.div_ceil(width));
                     let schedule = Schedule {
                         blocks: blocks.min(self.groups(conv)),

@@ -1,8 +1,10 @@
 //! One-dimensional transforms of lines of vectors. Tiles of any rank are made of these passes.
 
-use tremula_kernel::{Finish, Level, for_level, prelude::*, unroll};
+use tremula_kernel::{Finish, Level, for_level, prefetch, prelude::*, unroll};
 
 use super::points::{MAX_PAIRS, MAX_POINTS, pairs, vanishing};
+
+const PIXELS_AHEAD: usize = 12;
 
 /// So many steps, each this many floats on in the source and in the destination.
 #[derive(Clone, Copy)]
@@ -198,6 +200,8 @@ unsafe fn deliver<S: Isa, const N: usize>(delivery: &Delivery) {
         finish,
     } = *delivery;
     let (line, corner) = (pass.line, pass.to);
+    // The processor does not follow stores to so many rows at once.
+    let lead = PIXELS_AHEAD * pass.loops[2].to;
     let [low, high] = finish.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
     // SAFETY: the caller vouches for `N` values and `real` results in each line, whose lanes are
     // cut to the channels, and for the same places in the operands of `finish`.
@@ -227,6 +231,7 @@ unsafe fn deliver<S: Isa, const N: usize>(delivery: &Delivery) {
                             };
                             value += simd.load_first(residual.offset(place), lanes);
                         }
+                        prefetch(to.wrapping_add(lead));
                         match lanes == S::LANES {
                             true => simd.store(to, clamp::<S>(value, bounds)),
                             false => simd.store_first(to, lanes, clamp::<S>(value, bounds)),
