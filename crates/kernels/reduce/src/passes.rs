@@ -161,7 +161,13 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
     let abreast = match job.reduced.last() {
         Some(rows) if width < WIDE_ROW && touch(rows) => {
             let wanted = WIDE_ROW.div_ceil(width).next_power_of_two();
-            wanted.min(1 << (rows.size / 16).ilog2())
+            // Each row abreast leaves its own partial results.
+            let least_depth = if width < 2 * LONG_ROW {
+                16
+            } else {
+                LEAST_CUT_ROWS / 2
+            };
+            wanted.min(1 << (rows.size / least_depth).ilog2())
         }
         _ => 1,
     };
@@ -169,7 +175,7 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
     let rows = nest::volume(&job.reduced) / abreast;
     let runs =
         nest::volume(&job.kept) * nest::volume(&deferred) / width * row_bytes.div_ceil(WIDE_BYTES);
-    let group = sweep::group_size(row_bytes);
+    let group = sweep::group_size(row_bytes, element);
     let mut limit = MOST_GROUPS * group;
     let wanted = 1
         << (PARTIAL_BYTES / row_bytes)

@@ -10,25 +10,22 @@ use super::{
     padded,
 };
 
-/// How far ahead each layer is asked for.
-const AHEAD_BYTES: usize = 768;
-
 impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     /// The totals over the layers of the four vectors that start at `columns` of one row.
     #[inline(always)]
     unsafe fn fold_layers(
         self,
-        layers: &[isize],
+        &Block { layers, ahead, .. }: &Block,
         from: *const T::Element,
         columns: [usize; 4],
     ) -> [Totals<S, T>; 4] {
         // SAFETY: the caller vouches for the vectors in every layer.
         unsafe {
             let from = four!(at => from.add(columns[at]));
-            Self::read_ahead(from[0].byte_offset(layers[0]), 4, AHEAD_BYTES);
+            Self::read_ahead(from[0].byte_offset(layers[0]), 4, ahead);
             let mut totals = four!(at => self.load(from[at].byte_offset(layers[0])));
             for &layer in &layers[1..] {
-                Self::read_ahead(from[0].byte_offset(layer), 4, AHEAD_BYTES);
+                Self::read_ahead(from[0].byte_offset(layer), 4, ahead);
                 totals =
                     four!(at => Self::combine(totals[at], self.load(from[at].byte_offset(layer))));
             }
@@ -50,15 +47,14 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
             }
             for column in (0..whole).step_by(4 * Self::LANES) {
                 let (from, to) = (from.add(column), to.add(column));
-                let mut totals =
-                    self.fold_layers(block.layers, from, four!(at => at * Self::LANES));
+                let mut totals = self.fold_layers(block, from, four!(at => at * Self::LANES));
                 if block.accumulates {
                     totals = four!(at => Self::combine(totals[at], self.read_totals(to.add(at * Self::LANES))));
                 }
                 four!(at => Self::write_totals(totals[at], to.add(at * Self::LANES)));
             }
             if whole < block.columns {
-                let mut totals = self.fold_layers(block.layers, from, edge);
+                let mut totals = self.fold_layers(block, from, edge);
                 if block.accumulates {
                     totals = four!(at => Self::combine(totals[at], earlier[at]));
                 }

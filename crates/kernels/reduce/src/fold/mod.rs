@@ -45,6 +45,8 @@ pub struct Block<'a> {
     pub to_stride: isize,
     /// Down columns, where the one or more layers lie that are folded into each row of totals.
     pub layers: &'a [isize],
+    /// Down columns, how far ahead of each layer to prefetch.
+    pub ahead: isize,
     /// Down columns, whether the totals already there count too.
     pub accumulates: bool,
 }
@@ -154,9 +156,12 @@ impl<S: Isa, T: Source, const OP: u8> Fold<S, T, OP> {
     /// Asks for what follows some vectors. With several streams, or much work on each line, the
     /// processor's own prefetchers fall behind.
     #[inline(always)]
-    fn read_ahead(from: *const T::Element, vectors: usize, bytes: usize) {
+    fn read_ahead(from: *const T::Element, vectors: usize, bytes: isize) {
         for line in 0..(vectors * Self::LANES * size_of::<T::Element>()).div_ceil(64) {
-            prefetch_near(from.wrapping_byte_add(bytes + 64 * line));
+            prefetch_near(
+                from.wrapping_byte_offset(bytes)
+                    .wrapping_byte_add(64 * line),
+            );
         }
     }
 

@@ -15,7 +15,7 @@ use super::{
 };
 
 /// How far ahead short rows are asked for.
-const AHEAD_BYTES: usize = 2048;
+const AHEAD_BYTES: isize = 2048;
 
 type Mask<S, T> = <Totals<S, T> as SimdBase<S>>::Mask;
 

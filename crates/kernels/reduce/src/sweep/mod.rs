@@ -136,6 +136,7 @@ impl Sweep {
                     },
                     to_stride: self.total_pitch,
                     layers: &[],
+                    ahead: 0,
                     accumulates: false,
                 };
                 if let Some(staging) = &self.staging {
@@ -223,6 +224,7 @@ impl Sweep {
                     }
                     block.layers = &staging.layers[..count];
                 } else {
+                    block.ahead = layers.ahead;
                     (block.from, block.layers) =
                         (tile.from.offset(group[0]), &layers.offsets[0][..count]);
                 }

@@ -5,7 +5,9 @@ use tremula_moves::nest::{self, Axis, Blocked};
 use tremula_types::{Formula, UnaryOp};
 
 use super::{
-    Direction, MOST_SPREAD, STRIP_BYTES, Staging, Sweep, evaluator::Evaluator, layers::Layers,
+    Direction, MOST_SPREAD, STRIP_BYTES, Staging, Sweep,
+    evaluator::Evaluator,
+    layers::{Layers, group_size},
 };
 use crate::{
     fold::{Loops, Op, lanes},
@@ -147,7 +149,10 @@ impl Draft<'_> {
         let (job, lanes) = (&self.job, lanes(self.machine.level));
         let layers = Layers::new(
             job.reduced.clone(),
-            columns.size * job.total.size(),
+            group_size(
+                columns.size * job.total.size(),
+                job.places[job.leader()].ty.size(),
+            ),
             job.places.len(),
         );
         let group = layers.count(0);
