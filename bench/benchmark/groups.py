@@ -263,7 +263,9 @@ GROUPS = [
                 Conv("float", 8, 144, 144, (28, 28), 3, groups=144),
             ]
         ),
-        lambda draw: _gradients([replace(layer, batch=draw.size(2, 8)) for layer in draw.sample(_resnet50_layers(), 6)]),
+        lambda draw: _gradients(
+            [replace(layer, batch=draw.size(2, 8)) for layer in draw.sample(_resnet50_layers(), 6)]
+        ),
         by_default=False,
     ),
     Group(
