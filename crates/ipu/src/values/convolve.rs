@@ -17,7 +17,7 @@ use crate::plan::{Coordinate, Plan, Precision, Schedule};
 /// neighbouring pieces share a call, since a full chip's are too small for a CPU's kernels.
 const MOST_SEPARATE_PIECES: u64 = 32;
 /// How many calls that leaves. A sum that is rounded to half between tiles keeps all its cuts.
-const MERGED_RUNS: u64 = 8;
+const MERGED_RUNS: u64 = 4;
 /// The most partial sums that are held at once, before they are added.
 const MOST_TERMS: usize = 16;
 
