@@ -65,13 +65,28 @@ impl Network {
     }
 
     /// Any few of a scale, a bias, an activation and a shortcut.
-    fn finish_layer(&mut self, mut x: Tensor, channels: &[usize]) -> Result<Tensor> {
-        for _ in 0..self.rng.usize(..4) {
-            let expr = match self.rng.u8(..8) {
-                0 => &x * self.parameter(channels, 1.5)?,
-                1 | 2 => &x + self.parameter(channels, 0.5)?,
-                3 | 4 => x.relu(),
-                5 => &x * self.map(x.sigmoid())?,
+    fn finish_layer(&mut self, mut x: Tensor, channels: usize) -> Result<Tensor> {
+        let mut bias = None;
+        for _ in 0..self.rng.usize(..5) {
+            // A parameter mostly varies along the channels alone, but any dimensions will do.
+            let is_usual = self.rng.u8(..3) > 0;
+            let mut varies = |dim| {
+                if is_usual {
+                    dim == channels
+                } else {
+                    self.rng.bool()
+                }
+            };
+            let shape = Vec::from_iter(
+                (0..x.rank()).map(|dim| if varies(dim) { x.shape()[dim] } else { 1 }),
+            );
+            let expr = match (self.rng.u8(..12), &bias) {
+                (0, _) => &x * self.parameter(&shape, 1.5)?,
+                (1, Some(again)) => &x + again,
+                (1..5, _) => &x + &*bias.insert(self.parameter(&shape, 0.5)?),
+                (5 | 6, _) => x.relu(),
+                (7, _) => x.clamp(-0.5, 1),
+                (8, _) => &x * self.map(x.sigmoid())?,
                 _ => &x + self.earlier(&x, None),
             };
             x = self.map(expr)?;
@@ -82,31 +97,41 @@ impl Network {
     fn convolution(&mut self, x: &Tensor) -> Result<Tensor> {
         let (channels, field) = (x.shape()[1], &x.shape()[2..]);
         let mut pick = |choices: &[usize]| *self.rng.choice(choices).unwrap();
-        let (kernel, dilation) = (pick(&[1, 1, 3, 3, 3, 5]), pick(&[1, 1, 1, 1, 2]));
+        let (kernel, dilation) = (
+            pick(&[1, 1, 1, 2, 3, 3, 3, 3, 3, 5, 7]).min(14 / field.len()),
+            pick(&[1, 1, 1, 1, 2]),
+        );
         let groups = Some(pick(&[1, 1, 1, 4, channels, channels]))
             .filter(|&groups| channels.is_multiple_of(groups))
             .unwrap_or(1);
         let outputs = pick(&[4, 13, 16, 24, 32, 64]).div_ceil(groups);
-        let padding = [dilation * (kernel / 2); 2];
-        let params = ConvParams::builder(Float, field, &[kernel; 2])
+        let (stride, pad) = (pick(&[1, 1, 1, 1, 2]), dilation * (kernel / 2));
+        let spread = if x.num_elements() < 4000 {
+            pick(&[1, 1, 1, 1, 1, 2])
+        } else {
+            1
+        };
+        let each = |value| vec![value; field.len()];
+        let params = ConvParams::builder(Float, field, &each(kernel))
             .batch(x.shape()[0])
             .groups(groups)
             .channels(channels / groups, outputs)
-            .stride(&[pick(&[1, 1, 1, 1, 2]); 2])
-            .dilation(&[dilation; 2])
-            .padding(&padding, &padding)
+            .stride(&each(stride))
+            .dilation(&each(dilation))
+            .input_dilation(&each(spread))
+            .padding(&each(pad), &each(pad + pick(&[0, 0, 0, 1])))
             .build()?;
-        let fan_in = (channels / groups * kernel * kernel) as f32;
+        let fan_in = (channels / groups * kernel.pow(field.len() as u32)) as f32;
         let weights = self.parameter(&params.weights_shape(), (3.0 / fan_in).sqrt())?;
         let options = ConvOptions::default().pass(Pass::InferenceFwd);
         let y = self
             .graph
             .convolution(&mut self.program, x, &weights, &params, &options)?;
         let y = self.keep(y);
-        self.finish_layer(y, &[groups * outputs, 1, 1])
+        self.finish_layer(y, 1)
     }
 
-    /// A layer on `[batch, channels, height, width]`.
+    /// A layer on `[batch, channels, field..]`.
     fn image_layer(&mut self, x: &Tensor) -> Result<Tensor> {
         let (graph, channels) = (self.graph.clone(), x.shape()[1]);
         match self.rng.u8(..14) {
@@ -117,11 +142,18 @@ impl Network {
                     padding: [1; 2],
                     ..PoolDim::new(3)
                 };
-                layers::pool(&graph, &mut self.program, x, pooling, &[window; 2])
+                layers::pool(
+                    &graph,
+                    &mut self.program,
+                    x,
+                    pooling,
+                    &vec![window; x.rank() - 2],
+                )
             }
             2 if channels < 100 => Tensor::concat(&[&self.earlier(x, Some(1)), x], 1),
             3 => {
-                let means = layers::mean(&graph, &mut self.program, x, &[2, 3])?;
+                let means =
+                    layers::mean(&graph, &mut self.program, x, &Vec::from_iter(2..x.rank()))?;
                 let gate = self.map(means.sigmoid())?;
                 self.map(x * gate)
             }
@@ -133,7 +165,12 @@ impl Network {
                     halves.dim_roll(2, 1)?.flatten_dims(1..3)
                 }
             }
-            5 => layers::pad(x, 3, [1, 2], PadMode::Constant(&graph.scalar(Float, 0)?)),
+            5 => layers::pad(
+                x,
+                x.rank() - 1,
+                [1, 2],
+                PadMode::Constant(&graph.scalar(Float, 0)?),
+            ),
             6 => layers::instance_norm(&graph, &mut self.program, x, Affine::default(), 0.1),
             _ => self.convolution(x),
         }
@@ -147,7 +184,7 @@ impl Network {
             false => self.parameter(&[outputs, inputs], scale)?.transpose()?,
         };
         let y = self.matmul(x, &weights)?;
-        self.finish_layer(y, &[outputs])
+        self.finish_layer(y, 2)
     }
 
     fn attention(&mut self, x: &Tensor) -> Result<Tensor> {
@@ -216,12 +253,11 @@ impl Network {
 
     fn build(&mut self) -> Result<()> {
         let rng = &mut self.rng;
-        let shape = [
-            rng.usize(1..3),
-            rng.choice([3, 8, 16, 21, 32]).unwrap(),
-            rng.usize(3..30),
-            rng.usize(3..30),
-        ];
+        let (rank, longest) = rng
+            .choice([(1, 300), (2, 30), (2, 30), (2, 30), (3, 9)])
+            .unwrap();
+        let mut shape = vec![rng.usize(1..3), rng.choice([3, 8, 16, 21, 32]).unwrap()];
+        shape.extend((0..rank).map(|_| rng.usize(3..longest)));
         let image = self.noise(&shape, 1.0);
         let mut x = self.case.input(Float, &shape, image);
         for _ in 0..self.rng.usize(..7) {
@@ -242,7 +278,7 @@ impl Network {
 
 #[test]
 fn networks_are_near_the_reference_and_the_same_on_any_threads() {
-    for_seeds(0..40, |mut rng| {
+    for_seeds(0..100, |mut rng| {
         let (mut case, program) = Case::new();
         (case.setups, case.lends) = (THREAD_COUNTS, rng.bool());
         let mut network = Network {

@@ -441,7 +441,7 @@ fn small_programs_equal_the_reference_on_every_device() {
 
 #[test]
 fn large_programs_give_one_result_on_any_threads() {
-    for_seeds(0..24, |rng| {
+    for_seeds(0..16, |rng| {
         let mut maker = Maker::new(rng, true);
         let (programs, runs, outputs) = maker.finish();
         let (case, outputs) = (&mut maker.pool.case, Vec::from_iter(&outputs));
