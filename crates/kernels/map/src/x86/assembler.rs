@@ -68,7 +68,7 @@ pub(super) fn indexed(
 pub(super) fn sized(register: Register, bytes: usize) -> Register {
     let first = match bytes {
         ..=16 => Register::XMM0,
-        ..=32 => Register::YMM0,
+        17..=32 => Register::YMM0,
         _ => Register::ZMM0,
     };
     // The three sizes are numbered one after another, with 32 of each.
