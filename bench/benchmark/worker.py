@@ -98,7 +98,8 @@ class Worker:
             self.running = context.Process(target=_serve, args=(theirs, *self.arguments)), ours
             self.running[0].start()
             theirs.close()
-        process, connection = self.running
+        process: Any = self.running[0]
+        connection = self.running[1]
         os.kill(process.pid, signal.SIGCONT)
         connection.send((method, arguments))
         try:

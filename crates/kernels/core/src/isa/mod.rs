@@ -111,9 +111,9 @@ pub trait Isa: Simd {
     #[inline(always)]
     unsafe fn load_where(self, from: *const f32, mask: Self::mask32s) -> Vector<Self> {
         let wanted = mask.select(self.splat(1.0), self.splat(0.0));
-        // SAFETY: the caller vouches for the lanes that are read.
         Self::f32s::from_fn(self, |lane| {
             if wanted[lane] > 0.0 {
+                // SAFETY: the caller vouches for the lanes that are read.
                 unsafe { *from.wrapping_add(lane) }
             } else {
                 0.0
