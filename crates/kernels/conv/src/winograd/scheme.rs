@@ -310,11 +310,19 @@ impl Scheme {
         ) + far_input;
 
         let vectors = tiles * columns.div_ceil(lanes) as f64;
+        // Short rows of channels that are pages apart, as in a weight gradient, each miss the cache.
+        let is_scattered =
+            conv.output.strides[CHANNEL].unsigned_abs() >= 1024 && inner.window.output < 16;
+        let scattering = if is_scattered {
+            40.0 * lanes as f64 / inner.window.output as f64
+        } else {
+            0.0
+        };
         let outputs = (outer.outputs * middle.outputs * inner.outputs) as f64;
         let transform_output = vectors
             * (points * (pass(inner).max(1.0) + 0.7 * cost::spill(machine, 0.65 * sums))
                 + rows_of_points * inner.outputs as f64 * (pass(middle) + pass(outer))
-                + outputs * 2.7)
+                + outputs * (2.7 + scattering))
             + runs * (100.0 + 30.0 * (outer.outputs * middle.outputs) as f64);
 
         let each_column_block = multiply + transform_output;
