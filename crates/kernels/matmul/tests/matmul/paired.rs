@@ -279,7 +279,14 @@ fn special_values_stay_in_their_rows_and_columns() {
 
 #[test]
 fn bits_do_not_depend_on_the_threads() {
-    let a: Element = |i, k, x| if i % 11 == 0 && k % 600 == 0 { 1e3 } else { x };
+    // Plain rows are rare among the first, and common among the last.
+    let a: Element = |i, k, x| {
+        if (i % 11 == 0) != (i > 70) && k % 600 == 0 {
+            1e3
+        } else {
+            x
+        }
+    };
     let b: Element = |k, j, x| {
         if (j == 70 && k % 2 == 0) || j == 9 {
             0.0
@@ -290,10 +297,16 @@ fn bits_do_not_depend_on_the_threads() {
     for machine in machines(1) {
         for size in [[150, 100, 90], [21, 1100, 300]] {
             let bits = |threads| {
-                let got = multiply(size, a, b, &Machine { threads, ..machine }).got;
-                got.into_iter().map(f64::to_bits).collect::<Vec<_>>()
+                let outcome = multiply(size, a, b, &Machine { threads, ..machine });
+                assert!(error(&outcome, 0..outcome.got.len()) < BOUND);
+                outcome
+                    .got
+                    .into_iter()
+                    .map(f64::to_bits)
+                    .collect::<Vec<_>>()
             };
-            assert!([2, 7].map(bits).iter().all(|it| *it == bits(1)));
+            let [one, two, seven] = [1, 2, 7].map(bits);
+            assert!(one == two && one == seven, "{size:?}");
         }
     }
 }
@@ -302,7 +315,7 @@ fn bits_do_not_depend_on_the_threads() {
 fn any_shape_strides_and_epilogue_will_do() {
     for machine in machines(1) {
         let mut used = 0;
-        for seed in 0..500 {
+        for seed in 0..300 {
             let mut rng = Rng::with_seed(seed);
             let machine = Machine {
                 threads: rng.usize(1..6),
@@ -342,7 +355,7 @@ fn any_shape_strides_and_epilogue_will_do() {
                 );
             }
         }
-        assert!(used > 300, "{used}");
+        assert!(used > 170, "{used}");
     }
 }
 

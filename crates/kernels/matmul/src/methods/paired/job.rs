@@ -2,7 +2,7 @@
 
 use std::{ops::Range, slice};
 
-use tremula_kernel::{Microkernel, Product, Rows, share};
+use tremula_kernel::{Finish, Microkernel, Product, Rows, share};
 
 use super::{
     Blocking, MOST_DEPTH, MOST_GROUP, Stack,
@@ -112,153 +112,171 @@ impl Loops {
         }
     }
 
-    /// The block of B to fetch while these rows meet the one with this corner and size.
-    fn next_block(
-        &self,
-        job: &Job,
-        rows: &Range<usize>,
-        [start, column]: [usize; 2],
-        [depth, columns]: [usize; 2],
-    ) -> Option<*const f32> {
-        let next = match (column + columns < job.columns, start + depth < job.depth) {
-            _ if self.blocking.b_stays && rows.start > 0 => None,
-            (true, _) => Some(job.b.moved(start, column + columns)),
-            (false, true) => Some(job.b.moved(start + depth, 0)),
-            (false, false) => (rows.end < job.rows && !self.blocking.b_stays).then_some(job.b),
-        };
-        next.map(|it| it.at.cast_const().cast())
-    }
-
-    /// Adds to the sums the plain product of some rows and a balanced panel, which is `product`'s B.
-    unsafe fn add_plain_rows(
-        &self,
-        product: &Product,
-        rows: impl Iterator<Item = usize>,
-        factors: &[f32],
-        notes: &PanelNotes,
-        scratch: *mut u8,
-    ) {
-        let [b, c] = [Part::Restored, Part::PlainSums].map(|part| self.part(scratch, part));
-        let panel = self.tiles.panel();
-        // SAFETY: the scratch has room for a panel and its sums, and the rows are the product's.
-        unsafe {
-            (self.restore)(product.b, factors, notes, b);
-            self.plain.run(&Product {
-                b,
-                c,
-                c_stride: panel as isize,
-                ..*product
-            });
-            for (index, row) in rows.enumerate() {
-                let from = slice::from_raw_parts(c.add(index * panel), product.columns);
-                let to = product.c.offset(row as isize * product.c_stride);
-                let to = slice::from_raw_parts_mut(to, product.columns);
-                to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
-            }
-        }
-    }
-
     /// Multiplies these rows by one block of the depth, in all the job's columns.
     unsafe fn cross(&self, job: &Job, rows: Range<usize>, block: usize, scratch: *mut u8) {
         let (panel, start) = (self.tiles.panel(), block * self.blocking.depth);
-        let depth = self.blocking.depth.min(job.depth - start);
-        let (row, height, whole) = (rows.start, rows.len(), start + depth == job.depth);
+        let steps = start..job.depth.min(start + self.blocking.depth);
         let (factors, panels) = self.notes.of_block(job.packed, block);
-        let scaled = self.part(scratch, Part::Scaled);
         let [mut offsets, mut plain_offsets] = [[0; MOST_GROUP]; 2];
-        // SAFETY: the notes were prepared for every panel, any bits are valid notes of rows, and
-        // each product below lies within the job.
+        // SAFETY: the notes were prepared for every panel, any bits are valid notes of rows, and the
+        // scratch has room for a group.
         unsafe {
             let panels = panels.add(job.corner[1] / panel);
             let panels = slice::from_raw_parts(panels, job.columns.div_ceil(panel));
             let notes = &mut *self.part(scratch, Part::Notes).cast::<RowNotes>();
-            let source = self.source(
-                self.runs(job, rows.clone(), start),
-                depth,
-                &mut offsets,
+            let runs = self.runs(job, rows.clone(), start);
+            let source = self.source(runs, steps.len(), &mut offsets, scratch);
+            let (pairs, mut plain) = (panels.iter().any(|it| it.balanced), 0);
+            if pairs
+                && (self.scale_rows)(source, &*factors, self.part(scratch, Part::Scaled), notes)
+            {
+                for row in notes.plain_rows(rows.len()) {
+                    plain_offsets[plain] = source.offsets[row];
+                    plain += 1;
+                }
+            }
+            let group = Group {
+                loops: self,
+                job,
+                rows,
+                steps,
+                source,
+                plain_offsets: &plain_offsets[..plain],
+                notes: pairs.then_some(notes),
+                factors: &*factors,
+                panels,
                 scratch,
-            );
-            let any_balanced = panels.iter().any(|it| it.balanced);
-            let any_plain = any_balanced && (self.scale_rows)(source, &*factors, scaled, notes);
-            let plain_rows =
-                (0..usize::from(any_plain) * height).filter(|&row| notes.is_plain(row));
-            let plain_count = (plain_rows.clone().zip(&mut plain_offsets))
-                .map(|(row, offset)| *offset = source.offsets[row])
-                .count();
-
-            let b_panel = job.b.strides[1] * panel as isize;
-            let part = |column: usize, columns: usize| Product {
-                rows: height,
-                columns,
-                depth,
-                a: source.at,
-                a_rows: Rows::Listed(source.offsets),
-                b: job.b.moved(start, column).at.cast(),
-                b_step: panel as isize,
-                b_panel,
-                c: job.sums.moved(row, column).at.cast(),
-                c_stride: job.sums.strides[0],
-                ..Product::EMPTY
-            };
-            let finished = |column: usize, columns: usize| Product {
-                accumulate: start > 0,
-                finish: if whole {
-                    job.finish(row, column)
-                } else {
-                    Default::default()
-                },
-
-                ..part(column, columns)
             };
             for (column, columns) in blocks(job.columns, self.blocking.columns) {
-                let panels = &panels[column / panel..(column + columns).div_ceil(panel)];
-                for ((within, width), it) in blocks(columns, panel).zip(panels) {
-                    if !it.balanced {
-                        let product = finished(column + within, width);
-                        self.plain.run(&Product {
-                            fetch_ahead: true,
-                            ..product
-                        });
-                    } else if plain_count > 0 {
-                        let product = Product {
-                            rows: plain_count,
-                            a_rows: Rows::Listed(&plain_offsets),
-                            ..part(column + within, width)
-                        };
-                        for row in (0..height).filter(|_| start == 0) {
-                            product
-                                .c
-                                .offset(row as isize * product.c_stride)
-                                .write_bytes(0, width);
-                        }
-                        self.add_plain_rows(
-                            &product,
-                            plain_rows.clone(),
-                            &(&*factors)[..depth],
-                            it,
-                            scratch,
-                        );
-                    }
-                }
-                if any_balanced {
-                    self.tiles.run(&Crossing {
-                        product: Product {
-                            a: scaled,
-                            accumulate: start > 0 || plain_count > 0,
-                            ..finished(column, columns)
-                        },
-                        rows: notes,
-                        panels,
-                        ahead: self.next_block(job, &rows, [start, column], [depth, columns]),
+                group.multiply(column..column + columns);
+            }
+        }
+    }
+}
+
+/// Some rows of a job in one block of its depth, ready to meet the columns.
+struct Group<'a> {
+    loops: &'a Loops,
+    job: &'a Job<'a>,
+    rows: Range<usize>,
+    steps: Range<usize>,
+    /// The rows' own values, and where those that take the plain product start.
+    source: Source<'a>,
+    plain_offsets: &'a [isize],
+    /// `None` if no panel is balanced, and so the rows were not scaled.
+    notes: Option<&'a RowNotes>,
+    factors: &'a Factors,
+    panels: &'a [PanelNotes],
+    scratch: *mut u8,
+}
+
+impl Group<'_> {
+    fn is_last(&self) -> bool {
+        self.steps.end == self.job.depth
+    }
+
+    /// The plain product in these columns, if their panels hold B's own values.
+    fn product(&self, columns: Range<usize>) -> Product<'_> {
+        let (job, panel) = (self.job, self.loops.tiles.panel() as isize);
+        let finish = self
+            .is_last()
+            .then(|| job.finish(self.rows.start, columns.start));
+        Product {
+            rows: self.rows.len(),
+            columns: columns.len(),
+            depth: self.steps.len(),
+            a: self.source.at,
+            a_rows: Rows::Listed(self.source.offsets),
+            b: job.b.moved(self.steps.start, columns.start).at.cast(),
+            b_step: panel,
+            b_panel: job.b.strides[1] * panel,
+            c: job.sums.moved(self.rows.start, columns.start).at.cast(),
+            c_stride: job.sums.strides[0],
+            accumulate: self.steps.start > 0,
+            finish: finish.unwrap_or_default(),
+            ..Product::EMPTY
+        }
+    }
+
+    /// The block of B to fetch during the one that ends at this column.
+    fn next_block(&self, column: usize) -> Option<*const f32> {
+        let (job, stays) = (self.job, self.loops.blocking.b_stays);
+        let next = match (column < job.columns, self.is_last()) {
+            _ if stays && self.rows.start > 0 => None,
+            (true, _) => Some(job.b.moved(self.steps.start, column)),
+            (false, false) => Some(job.b.moved(self.steps.end, 0)),
+            (false, true) => (self.rows.end < job.rows && !stays).then_some(job.b),
+        };
+        next.map(|it| it.at.cast_const().cast())
+    }
+
+    /// Adds the terms of a block of columns to the sums, and completes those that are then whole.
+    unsafe fn multiply(&self, columns: Range<usize>) {
+        let (loops, panel) = (self.loops, self.loops.tiles.panel());
+        let panels = &self.panels[columns.start / panel..columns.end.div_ceil(panel)];
+        // SAFETY: each product lies within the job.
+        unsafe {
+            for (first, notes) in columns.clone().step_by(panel).zip(panels) {
+                let product = || self.product(first..columns.end.min(first + panel));
+                if !notes.balanced {
+                    loops.plain.run(&Product {
+                        fetch_ahead: true,
+                        ..product()
                     });
+                } else if !self.plain_offsets.is_empty() {
+                    self.add_plain_rows(&product(), notes);
                 }
-                if whole {
-                    job.complete(
-                        job.sums.moved(row, column),
-                        [row, column],
-                        [height, columns],
-                    );
-                }
+            }
+            if let Some(rows) = self.notes {
+                let mut product = self.product(columns.clone());
+                product.a = loops.part(self.scratch, Part::Scaled);
+                product.accumulate |= !self.plain_offsets.is_empty();
+                let ahead = self.next_block(columns.end);
+                loops.tiles.run(&Crossing {
+                    product,
+                    rows,
+                    panels,
+                    ahead,
+                });
+            }
+            if self.is_last() {
+                let corner = [self.rows.start, columns.start];
+                let sums = self.job.sums.moved(corner[0], corner[1]);
+                self.job
+                    .complete(sums, corner, [self.rows.len(), columns.len()]);
+            }
+        }
+    }
+
+    /// Adds the plain rows' part of the product with one balanced panel, starting every row's sums
+    /// if need be. The tiles then add zeros to those rows, and finish them with the others.
+    unsafe fn add_plain_rows(&self, product: &Product, panel: &PanelNotes) {
+        let (loops, stride) = (self.loops, self.loops.tiles.panel());
+        let [b, c] = [Part::Restored, Part::PlainSums].map(|part| loops.part(self.scratch, part));
+        // SAFETY: the scratch has room for a panel and its sums, and the rows are the product's.
+        unsafe {
+            (loops.restore)(product.b, &self.factors[..product.depth], panel, b);
+            loops.plain.run(&Product {
+                rows: self.plain_offsets.len(),
+                a_rows: Rows::Listed(self.plain_offsets),
+                b,
+                c,
+                c_stride: stride as isize,
+                accumulate: false,
+                finish: Finish::default(),
+                fetch_ahead: true,
+                next_b: Some(product.b.wrapping_offset(product.b_panel)),
+                ..*product
+            });
+            let sums_of = |row: usize| product.c.offset(row as isize * product.c_stride);
+            if !product.accumulate {
+                (0..product.rows).for_each(|row| sums_of(row).write_bytes(0, product.columns));
+            }
+            let rows = self.notes.iter().flat_map(|it| it.plain_rows(product.rows));
+            for (index, row) in rows.enumerate() {
+                let from = slice::from_raw_parts(c.add(index * stride), product.columns);
+                let to = slice::from_raw_parts_mut(sums_of(row), product.columns);
+                to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
             }
         }
     }

@@ -26,17 +26,36 @@ const fn together<S: Isa>() -> usize {
 pub struct RowNotes {
     /// What each row was divided by. A row that takes the plain product has zeros throughout.
     pub scales: [f32; MOST_GROUP + MAX_LANES],
-    /// Less the sum of the products within its pairs.
+    /// Minus the sum of the products within its pairs.
     pub corrections: [f32; MOST_GROUP + MAX_LANES],
 }
 
 impl RowNotes {
-    pub fn is_plain(&self, row: usize) -> bool {
+    #[inline]
+    fn is_plain(&self, row: usize) -> bool {
         self.scales[row] == 0.0
     }
 
-    pub fn any_paired(&self, mut rows: Range<usize>) -> bool {
-        rows.any(|row| !self.is_plain(row))
+    /// Those of the first `rows` that take the plain product.
+    pub fn plain_rows(&self, rows: usize) -> impl Iterator<Item = usize> {
+        (0..rows).filter(|&row| self.is_plain(row))
+    }
+
+    /// How many of these rows to take in one tile, and whether they are paired. A paired tile may
+    /// carry plain rows along, but neither starts nor ends with one.
+    #[inline]
+    pub fn next_strip(&self, rows: Range<usize>) -> (usize, bool) {
+        let scales = &self.scales[rows];
+        match scales.iter().position(|&it| it != 0.0) {
+            Some(0) => (
+                scales
+                    .iter()
+                    .rposition(|&it| it != 0.0)
+                    .map_or(1, |last| last + 1),
+                true,
+            ),
+            first => (first.unwrap_or(scales.len()), false),
+        }
     }
 }
 

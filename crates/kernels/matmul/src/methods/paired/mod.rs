@@ -37,6 +37,10 @@ const MOST_DEPTH: usize = 528;
 const MOST_BLOCKS: usize = 128;
 /// The most rows that are scaled together.
 const MOST_GROUP: usize = 240;
+/// With fewer rows than this, fetching B sets the pace, and the plain tiles fetch it better.
+const LEAST_ROWS: usize = 48;
+/// With fewer rows than this, threads share out the columns.
+const FEW_ROWS: usize = 128;
 /// The bits of a float's exponent.
 const EXPONENT: u32 = 0x7f80_0000;
 
@@ -132,7 +136,7 @@ impl Paired {
             least: [1, 1],
             panel,
             // Cutting the rows keeps them on the core that wrote them, unless they are few.
-            edge: if shape.rows < 128 { 12 } else { 0 },
+            edge: if shape.rows < FEW_ROWS { 12 } else { 0 },
             depth: MOST_BLOCKS * MOST_DEPTH,
             sums: Sums::Finished,
         };
@@ -169,13 +173,17 @@ fn estimate(shape: &Shape, blocking: &Blocking, machine: &Machine) -> f64 {
     let arithmetic = strips * ((vectors / 2) as f64 * tile(2.0) + (vectors % 2) as f64 * tile(1.0));
     let scaling =
         rows as f64 * (7.0 * depth.div_ceil(machine.level.lanes()) as f64 + 20.0 * blocks);
+    // Each thread then scales all the rows, and reads some from another core.
+    let scaling = scaling * if rows < FEW_ROWS { 2.5 } else { 1.0 };
     let widening = match shape.a.is_float_rows() {
         true => 0.0,
         false => cost::widen_factor(&shape.a, [rows, depth], machine),
     };
     let read = cost::read((depth * size_of::<f32>()) as f64 * columns as f64, machine);
     let calls = blocks * rows.div_ceil(blocking.group) as f64 * 8.0 * cost::CALL;
-    arithmetic.max(read) + scaling + widening + calls + cost::JOB + cost::output(shape)
+    let cycles =
+        arithmetic.max(read) + scaling + widening + calls + cost::JOB + cost::output(shape);
+    cycles * if rows < LEAST_ROWS { 2.0 } else { 1.0 }
 }
 
 impl Candidate for Paired {

@@ -24,7 +24,7 @@ const MOST_PAIR_SQUARE: f32 = 128.0;
 pub struct PanelNotes {
     /// What each column was divided by.
     pub scales: [f32; PANEL_VECTORS * MAX_LANES],
-    /// Less the sum of the products within its pairs.
+    /// Minus the sum of the products within its pairs.
     pub corrections: [f32; PANEL_VECTORS * MAX_LANES],
     /// If not, the panel holds B's own values and takes the plain product.
     pub balanced: bool,

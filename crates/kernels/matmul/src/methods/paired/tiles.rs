@@ -9,6 +9,8 @@ const MOST_HEIGHT: usize = 10;
 /// Cache lines that a tile may fetch in every three steps: enough for three to fetch a whole panel.
 const FETCHES: usize = 2;
 const LINE: usize = 64;
+/// Rows between a row's pair and its plain step, which would otherwise wait for the pair's sum.
+const LAG: usize = 2;
 
 /// Rows in a level's tile.
 #[inline(always)]
@@ -34,7 +36,7 @@ pub struct Crossing<'a> {
 struct Strip {
     row: usize,
     panels: std::ops::Range<usize>,
-    /// Zero when no row takes part.
+    /// Zero for plain rows, whose sums only need finishing.
     depth: usize,
     /// Where its part of the first panel to fetch starts, and the turns of the loop that it takes.
     ahead: *const f32,
@@ -90,7 +92,7 @@ impl Tiles {
             ..
         } = crossing.product;
         let strips = rows.div_ceil(self.height);
-        let (height, taller) = (rows / strips, rows % strips);
+
         let (wide, all) = (columns.div_ceil(self.lanes) / 2, crossing.panels.len());
         let bytes = crossing
             .ahead
@@ -102,9 +104,11 @@ impl Tiles {
             ahead: crossing.ahead.unwrap_or(crossing.product.b),
             fetching: bytes.div_ceil(FETCHES * LINE * strips).min(depth / 3),
         };
-        for index in 0..strips {
-            let height = height + usize::from(index < taller);
-            let paired = crossing.rows.any_paired(strip.row..strip.row + height);
+        while strip.row < rows {
+            // Near-equal heights, since a tile of few rows waits on the latency of its sums.
+            let left = rows - strip.row;
+            let most = left.div_ceil(left.div_ceil(self.height));
+            let (height, paired) = crossing.rows.next_strip(strip.row..strip.row + most);
             strip.depth = if paired { depth } else { 0 };
             for (kernels, panels) in [(&self.strips[1], 0..wide), (&self.strips[0], wide..all)] {
                 if !panels.is_empty() {
@@ -114,9 +118,8 @@ impl Tiles {
                 }
             }
             strip.row += height;
-            strip.ahead = strip
-                .ahead
-                .wrapping_byte_add(strip.fetching * FETCHES * LINE);
+            let fetched = usize::from(paired) * strip.fetching * FETCHES * LINE;
+            strip.ahead = strip.ahead.wrapping_byte_add(fetched);
         }
     }
 }
@@ -182,7 +185,6 @@ unsafe fn add_terms<S: Isa, const ROWS: usize, const VECTORS: usize>(
     [a, b, ahead]: [*const f32; 3],
     strip: &Strip,
 ) {
-    const LAG: usize = 2;
     let (third, width) = (strip.depth / 3, PANEL_VECTORS * S::LANES);
     let fetching = strip.fetching.min(third);
     // SAFETY: every step is within the depth, for which the caller vouches.
@@ -216,9 +218,8 @@ unsafe fn add_terms<S: Isa, const ROWS: usize, const VECTORS: usize>(
                         let sum = &mut tile.sums[row][vector];
                         *sum = simd.accumulate(*sum, a0 + b1[vector], a1 + b0[vector]);
                     });
-                    // Plain steps between the pairs keep all the pipes busy. Each follows its own
-                    // row's pair by a few rows, so that it need not wait for it.
-                    if row >= LAG {
+                    // Plain steps between the pairs keep all the pipes busy.
+if row >= LAG {
                         plain_step!(row - LAG, last, b2);
                     }
                 });
