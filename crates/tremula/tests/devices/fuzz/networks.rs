@@ -94,17 +94,24 @@ impl Network {
         Ok(x)
     }
 
-    fn convolution(&mut self, x: &Tensor) -> Result<Tensor> {
+    fn any_convolution(&mut self, x: &Tensor) -> Result<Tensor> {
+        let channels = x.shape()[1];
+        let mut pick = |choices: &[usize]| *self.rng.choice(choices).unwrap();
+        let kernel = pick(&[1, 1, 1, 2, 3, 3, 3, 3, 3, 5, 7]).min(14 / (x.rank() - 2));
+        let groups = pick(&[1, 1, 1, 4, channels, channels]);
+        let groups = if channels.is_multiple_of(groups) {
+            groups
+        } else {
+            1
+        };
+        let outputs = pick(&[4, 13, 16, 24, 32, 64]);
+        self.convolution(x, [groups, outputs, kernel])
+    }
+
+    fn convolution(&mut self, x: &Tensor, [groups, outputs, kernel]: [usize; 3]) -> Result<Tensor> {
         let (channels, field) = (x.shape()[1], &x.shape()[2..]);
         let mut pick = |choices: &[usize]| *self.rng.choice(choices).unwrap();
-        let (kernel, dilation) = (
-            pick(&[1, 1, 1, 2, 3, 3, 3, 3, 3, 5, 7]).min(14 / field.len()),
-            pick(&[1, 1, 1, 1, 2]),
-        );
-        let groups = Some(pick(&[1, 1, 1, 4, channels, channels]))
-            .filter(|&groups| channels.is_multiple_of(groups))
-            .unwrap_or(1);
-        let outputs = pick(&[4, 13, 16, 24, 32, 64]).div_ceil(groups);
+        let (outputs, dilation) = (outputs.div_ceil(groups), pick(&[1, 1, 1, 1, 2]));
         let (stride, pad) = (pick(&[1, 1, 1, 1, 2]), dilation * (kernel / 2));
         let spread = if x.num_elements() < 4000 {
             pick(&[1, 1, 1, 1, 1, 2])
@@ -172,7 +179,7 @@ impl Network {
                 PadMode::Constant(&graph.scalar(Float, 0)?),
             ),
             6 => layers::instance_norm(&graph, &mut self.program, x, Affine::default(), 0.1),
-            _ => self.convolution(x),
+            _ => self.any_convolution(x),
         }
     }
 
@@ -251,6 +258,27 @@ impl Network {
         }
     }
 
+    /// Expanding, depthwise and projecting layers on an image that outgrows a core's cache.
+    fn build_large(&mut self) -> Result<()> {
+        let rng = &mut self.rng;
+        let shape = [
+            rng.usize(1..3),
+            rng.usize(3..9),
+            rng.usize(100..260),
+            rng.usize(150..220),
+        ];
+        let image = self.noise(&shape, 1.0);
+        let mut x = self.case.input(Float, &shape, image);
+        for _ in 0..self.rng.usize(1..3) {
+            let wide = self.rng.choice([32, 40, 48]).unwrap();
+            let (first, middle) = (self.rng.usize(1..3), self.rng.usize(2..6));
+            for layer in [[1, wide, first], [wide, wide, middle], [1, 8, 1]] {
+                x = self.convolution(&x, layer)?;
+            }
+        }
+        Ok(())
+    }
+
     fn build(&mut self) -> Result<()> {
         let rng = &mut self.rng;
         let (rank, longest) = rng
@@ -276,51 +304,59 @@ impl Network {
     }
 }
 
+/// The reference is slow, so in all but a `share` of cases the unoptimised engine stands in for it.
+fn check(mut rng: Rng, build: fn(&mut Network) -> Result<()>, share: f32) {
+    let (mut case, program) = Case::new();
+    (case.setups, case.lends) = (THREAD_COUNTS, rng.bool());
+    let mut network = Network {
+        graph: case.clone(),
+        case,
+        program,
+        rng,
+        values: Vec::new(),
+    };
+    build(&mut network).unwrap();
+    let Network {
+        case,
+        program,
+        mut rng,
+        values,
+        ..
+    } = network;
+    let mut outputs = Vec::from_iter(values.iter().filter(|_| rng.u8(..12) == 0));
+    outputs.extend(values.last());
+
+    let programs = [program];
+    let results = case.results(&programs, &[0, 0], &outputs);
+    for (name, got) in &results[1..3] {
+        assert_agree(name, got, &results[0].1, 0.0);
+    }
+    let exact = match rng.f32() < share {
+        true => case.reference(&programs, &[0], &outputs),
+        false => results[3].1.clone(),
+    };
+    for (name, got) in &results[2..] {
+        for (output, (got, exact)) in got.iter().zip(&exact).enumerate() {
+            let largest = exact.iter().map(|x| x.to_f64().abs()).fold(0.1, f64::max);
+            let errors = got
+                .iter()
+                .zip(exact)
+                .map(|(a, b)| (a.to_f64() - b.to_f64()).abs());
+            let worst = errors.max_by(f64::total_cmp).unwrap();
+            assert!(
+                worst <= TOLERANCE * largest,
+                "{name}: output {output} is off by {worst} in {largest}"
+            );
+        }
+    }
+}
+
 #[test]
 fn networks_are_near_the_reference_and_the_same_on_any_threads() {
-    for_seeds(0..100, |mut rng| {
-        let (mut case, program) = Case::new();
-        (case.setups, case.lends) = (THREAD_COUNTS, rng.bool());
-        let mut network = Network {
-            graph: case.clone(),
-            case,
-            program,
-            rng,
-            values: Vec::new(),
-        };
-        network.build().unwrap();
-        let Network {
-            case,
-            program,
-            mut rng,
-            values,
-            ..
-        } = network;
-        let mut outputs = Vec::from_iter(values.iter().filter(|_| rng.u8(..12) == 0));
-        outputs.extend(values.last());
+    for_seeds(0..100, |rng| check(rng, Network::build, 0.25));
+}
 
-        let programs = [program];
-        let results = case.results(&programs, &[0, 0], &outputs);
-        for (name, got) in &results[1..3] {
-            assert_agree(name, got, &results[0].1, 0.0);
-        }
-        let exact = match rng.u8(..4) {
-            0 => case.reference(&programs, &[0], &outputs),
-            _ => results[3].1.clone(),
-        };
-        for (name, got) in &results[2..] {
-            for (output, (got, exact)) in got.iter().zip(&exact).enumerate() {
-                let largest = exact.iter().map(|x| x.to_f64().abs()).fold(0.1, f64::max);
-                let errors = got
-                    .iter()
-                    .zip(exact)
-                    .map(|(a, b)| (a.to_f64() - b.to_f64()).abs());
-                let worst = errors.max_by(f64::total_cmp).unwrap();
-                assert!(
-                    worst <= TOLERANCE * largest,
-                    "{name}: output {output} is off by {worst} in {largest}"
-                );
-            }
-        }
-    });
+#[test]
+fn large_images_give_the_same_in_bands_as_whole() {
+    for_seeds(0..6, |rng| check(rng, Network::build_large, 0.0));
 }
