@@ -88,12 +88,14 @@ impl Action {
         // What the user's code costs is unknown, so the clock is read around all of it.
         crew.spend(u64::MAX)?;
         match self {
-            // SAFETY: the caller vouches for the operands.
             Self::Execute {
                 set,
                 operands: fields,
                 workers,
-            } => unsafe { execute(set, fields, *workers, operands, crew) },
+            } => {
+                // SAFETY: the caller vouches for the operands.
+                unsafe { execute(set, fields, *workers, operands, crew) }
+            }
             Self::Print { title, tensor } => {
                 // SAFETY: the operand holds the tensor.
                 let bytes = unsafe { slice::from_raw_parts(operands[0], tensor.num_bytes()) };
