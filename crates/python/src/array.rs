@@ -137,10 +137,8 @@ impl<'py> Output<'py> {
             }
         };
         // SAFETY: a block has at least `size` bytes, for as long as it lives.
-        Ok(Self {
-            array: unsafe { new_array(py, data_type, shape, memory) }?,
-            size,
-        })
+        let array = unsafe { new_array(py, data_type, shape, memory) }?;
+        Ok(Self { array, size })
     }
 
     pub fn bytes(&mut self) -> &mut [std::mem::MaybeUninit<u8>] {

@@ -45,12 +45,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
+type Step = fn(&mut Op, &Cell, &Tensor, &[Tensor]) -> Result<Vec<Tensor>>;
+
 struct Kind {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
     /// The next state, from the input's part of the gates and the state.
-    step: fn(&mut Op, &Cell, &Tensor, &[Tensor]) -> Result<Vec<Tensor>>,
+    step: Step,
 }
 
 /// The parameters of one direction.

@@ -104,7 +104,7 @@ impl Axis {
             let place = &first + offset as u64;
             let x = (&place - &position).abs();
             let weight = match (count, offset) {
-                (1, _) => x * 0 + 1,
+                (1, _) => Expr::select(&x, 1, x.is_nan()),
                 (2, _) => 1 - x,
                 (_, 1 | 2) => (1.25 * &x - 2.25) * x.square() + 1,
                 _ => -0.75 * (((&x - 5) * &x + 8) * &x - 4),
