@@ -6,6 +6,7 @@ python examples/embed.py "A cat sleeps." "A kitten naps." "Rates rose again."
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -26,7 +27,7 @@ def main() -> None:
     def locate(file: str) -> str:
         return str(Path(args.model, file)) if Path(args.model).is_dir() else hf_hub_download(args.model, file)
 
-    tokenizer = Tokenizer.from_file(locate("tokenizer.json"))
+    tokenizer: Any = Tokenizer.from_file(locate("tokenizer.json"))
     tokenizer.enable_padding()
     encoded = tokenizer.encode_batch(args.sentences)
     mask = np.array([sentence.attention_mask for sentence in encoded])

@@ -80,7 +80,7 @@ impl Executable {
 }
 
 #[pyclass(frozen, module = "tremula._native")]
-pub struct Engine(Mutex<tremula::Engine>);
+pub struct Engine(Box<Mutex<tremula::Engine>>);
 
 impl Engine {
     fn lock(&self, py: Python<'_>) -> MutexGuard<'_, tremula::Engine> {

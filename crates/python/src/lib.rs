@@ -21,6 +21,23 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+// Python aligns its objects to 16 bytes, so a class must box whatever needs more.
+const _: () = assert!(
+    align_of::<(
+        builder::Builder,
+        device::Device,
+        engine::Engine,
+        engine::Executable,
+        engine::Port,
+        jit::Dispatcher,
+        pool::Block,
+        profile::Profile,
+        session::InferenceSession,
+        session::NodeArg,
+        view::View
+    )>() <= 16
+);
+
 // The pool of results relies on the GIL.
 #[pyo3::pymodule(gil_used = true)]
 mod _native {

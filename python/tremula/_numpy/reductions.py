@@ -17,7 +17,8 @@ from .common import along, count, implements, promoted
 
 def _total_dtype(a: Tensor, dtype: DTypeLike | None) -> np.dtype[Any]:
     """NumPy sums and multiplies narrow integers in 64 bits."""
-    return np.zeros(0, a.dtype).sum(dtype=dtype, keepdims=True).dtype
+    total: np.dtype[Any] = np.zeros(0, a.dtype).sum(dtype=dtype, keepdims=True).dtype
+    return total
 
 
 def _reduce(op: str, a: Tensor, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
