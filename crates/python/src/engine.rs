@@ -94,9 +94,8 @@ impl Engine {
 impl Engine {
     #[new]
     fn new(py: Python<'_>, executable: &Executable) -> Result<Self> {
-        Ok(Self(Mutex::new(released(py, || {
-            tremula::Engine::load(&executable.0)
-        })?)))
+        let engine = released(py, || tremula::Engine::load(&executable.0))?;
+        Ok(Self(Box::new(Mutex::new(engine))))
     }
 
     fn run(&self, py: Python<'_>, program: usize) -> Result<()> {
