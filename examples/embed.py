@@ -28,10 +28,14 @@ def main() -> None:
         return str(Path(args.model, file)) if Path(args.model).is_dir() else hf_hub_download(args.model, file)
 
     tokenizer: Any = Tokenizer.from_file(locate("tokenizer.json"))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(args.sentences)
-    mask = np.array([sentence.attention_mask for sentence in encoded])
-    ids = np.array([sentence.ids for sentence in encoded])
+    # From version 1 of `tokenizers`, only a compiled tokenizer encodes.
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    encoded = [tokenizer.encode(sentence) for sentence in args.sentences]
+    lengths = [int(np.sum(sentence.attention_mask)) for sentence in encoded]
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    ids = np.zeros_like(mask)
+    for row, sentence, length in zip(ids, encoded, lengths, strict=True):
+        row[:length] = sentence.ids[:length]
 
     session = tremula.InferenceSession(locate("onnx/model.onnx"), device=args.device)
     (tokens,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
