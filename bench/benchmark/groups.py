@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from . import array_groups
 from .array_cases import EXPRESSIONS, REDUCTIONS, Map, Matmul, Reduce
 from .case import Case
-from .layer_cases import Conv, Gradient, Network
+from .layer_cases import Conv, Gradient, Network, Sentence
 
 MILLION = 1 << 20
 
@@ -267,6 +267,13 @@ GROUPS = [
         lambda draw: _gradients(
             [replace(layer, batch=draw.size(2, 8)) for layer in draw.sample(_resnet50_layers(), 6)]
         ),
+        by_default=False,
+    ),
+    Group(
+        "sentences",
+        1.3,
+        [Sentence("float", tokens) for tokens in (16, 128, 512)],
+        lambda draw: [Sentence("float", draw.size(low, 4 * low)) for low in (8, 32, 128)],
         by_default=False,
     ),
     Group(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ import onnx
 
 from .case import Array, Call, Case, Shape, cross, session_call
 from .tracing import trace
+
+MINILM_LAYERS, MINILM_WIDTH = 6, 384
+MINILM_WEIGHTS = MINILM_LAYERS * 12 * MINILM_WIDTH**2
 
 
 def run_on_onnx_runtime(case: Case, inputs: list[Array]) -> Array:
@@ -207,6 +211,44 @@ class Network(Case):
                 if parameter.dim() == 1:
                     parameter.uniform_(*((-0.1, 0.1) if name.endswith("bias") else (0.5, 1.0)))
         return module
+
+
+@dataclass(frozen=True)
+class Sentence(Case):
+    """The trained `Xenova/all-MiniLM-L6-v2`, from Hugging Face, on one sentence of random tokens."""
+
+    peers = ("ONNX Runtime", "OpenVINO")
+
+    tokens: int
+
+    @property
+    def name(self) -> str:
+        return f"MiniLM {self.tokens} tokens"
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-4
+
+    def input_shapes(self) -> list[Shape]:
+        return [(1, self.tokens)] * 3
+
+    def inputs(self) -> list[Array]:
+        tokens = np.random.default_rng(0).integers(1000, 20_000, self.input_shapes()[0])
+        return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
+
+    def flops(self) -> int:
+        return 2 * self.tokens * (MINILM_WEIGHTS + MINILM_LAYERS * 2 * MINILM_WIDTH * self.tokens)
+
+    def traffic(self) -> int:
+        return MINILM_WEIGHTS * self.dtype.itemsize
+
+    def model_file(self) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+    def expected(self, inputs: list[Array]) -> Array:
+        return run_on_onnx_runtime(self, inputs)
 
 
 @cache

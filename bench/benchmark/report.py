@@ -30,7 +30,9 @@ class GroupResults:
         if self.mean is None:
             return f"{self.name}: no ratio"
         counted = f"{len(self.ratios)} of {len(self.cases)} cases"
-        return f"{self.name}: geometric mean {self.mean:.2f} (goal {self.goal}), least {min(self.ratios):.2f}, {counted}"
+        return (
+            f"{self.name}: geometric mean {self.mean:.2f} (goal {self.goal}), least {min(self.ratios):.2f}, {counted}"
+        )
 
     def to_json(self) -> dict[str, Any]:
         cases = [{**asdict(case), "fastest_peer": case.fastest_peer, "ratio": case.ratio} for case in self.cases]
