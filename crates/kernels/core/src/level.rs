@@ -68,18 +68,16 @@ impl Level {
 
     fn is_available(self) -> bool {
         let found = fearless_simd::Level::new();
-        let built = !cfg!(tremula_quick_build) || self == Self::Avx512;
-        built
-            && match self {
-                Self::Portable => true,
-                #[cfg(target_arch = "aarch64")]
-                Self::Neon => found.as_neon().is_some(),
-                #[cfg(target_arch = "x86_64")]
-                Self::Avx2 => found.as_avx2().is_some(),
-                #[cfg(target_arch = "x86_64")]
-                Self::Avx512 => found.as_avx512().is_some(),
-                _ => false,
-            }
+        match self {
+            Self::Portable => true,
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => found.as_neon().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => found.as_avx2().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => found.as_avx512().is_some(),
+            _ => false,
+        }
     }
 }
 
@@ -96,10 +94,8 @@ pub mod tokens {
     pub use fearless_simd::Fallback as Neon;
     #[cfg(target_arch = "aarch64")]
     pub use fearless_simd::aarch64::Neon;
-    #[cfg(all(target_arch = "x86_64", not(tremula_quick_build)))]
+    #[cfg(target_arch = "x86_64")]
     pub use fearless_simd::x86::{Avx2, Avx512, Sse2 as Portable, Sse2 as Neon};
-    #[cfg(all(target_arch = "x86_64", tremula_quick_build))]
-    pub use fearless_simd::x86::{Avx512, Avx512 as Avx2, Avx512 as Portable, Avx512 as Neon};
     #[cfg(not(target_arch = "x86_64"))]
     pub use fearless_simd::{Fallback as Portable, Fallback as Avx2, Fallback as Avx512};
 }
