@@ -34,7 +34,7 @@ impl Flags {
     fn expression(&self) -> Expr {
         match self.vectorizable_expression {
             true => _1 + _2 - _1 + _2,
-            false => Expr::select(0 * _1, _1, _1.lt(0)),
+            false => Expr::select(Expr::binary(BinaryOp::Mul, 0, _1), _1, _1.lt(0)),
         }
     }
 
