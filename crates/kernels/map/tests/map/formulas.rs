@@ -184,7 +184,7 @@ fn results_may_exchange_their_inputs() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 fn a_process_that_may_not_run_new_code_interprets() {
     // The restriction is for good, so the test runs itself again in a process of its own.
     const RESTRICTED: &str = "TREMULA_TEST_RESTRICTED";

@@ -3,5 +3,6 @@
 mod check;
 mod numbers;
 mod paired;
+#[cfg(target_arch = "x86_64")]
 mod plans;
 mod random;
