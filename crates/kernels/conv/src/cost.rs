@@ -6,8 +6,11 @@
 
 use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
 
-/// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate.
-pub const LONGEST_SUM: usize = 2048;
+/// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate
+/// even where every term rounds the same way.
+pub const LONGEST_SUM: usize = 640;
+/// The most chunks summed in a row. Their totals are added as doubles.
+pub const MOST_CHUNKS: usize = 128;
 
 /// Work below this many cycles is not worth waking another thread for.
 const LEAST_TASK: f64 = 8000.0;

@@ -10,6 +10,7 @@ use tremula_matmul::{Finisher, Sums};
 use tremula_types::{ElementType, Window};
 
 use crate::{
+    cost::MOST_CHUNKS,
     index::{Dims, PerAxis, lay_out},
     lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
@@ -230,6 +231,14 @@ impl Layout {
         }
     }
 
+    pub fn chunks(&self, conv: &Convolution) -> usize {
+        conv.sum_shape()
+            .iter()
+            .zip(&self.chunk)
+            .map(|(size, &each)| size.div_ceil(each))
+            .product()
+    }
+
     pub fn phases(&self) -> usize {
         self.lattices.last().map_or(1, |lattice| lattice.phases)
     }
@@ -294,7 +303,8 @@ impl Layout {
         let axes = self.tile_axes();
         let suits = match self.style {
             Style::Direct | Style::LongKernel => {
-                conv.in_channels > 0 && self.even_rows(conv, &self.block) == self.rows(&self.block)
+                (1..=MOST_CHUNKS).contains(&self.chunks(conv))
+                    && self.even_rows(conv, &self.block) == self.rows(&self.block)
             }
             Style::Planar | Style::Depthwise => {
                 axes[0] != axes[1] && self.chunk == conv.sum_shape()

@@ -86,6 +86,7 @@ struct Scratch {
     input: usize,
     weights: usize,
     sums: usize,
+    totals: usize,
     rows: usize,
     segments: usize,
     shifts: usize,
@@ -201,6 +202,11 @@ impl Blocked {
             input: carver.take::<f32>(if layout.borrowed { 0 } else { layout.input_len }),
             weights: carver.take::<f32>(if packed { 0 } else { layout.weights_len }),
             sums: carver.take::<f32>(layout.sums_len),
+            totals: carver.take::<f64>(if layout.chunks(conv) > cost::MOST_CHUNKS {
+                layout.sums_len
+            } else {
+                0
+            }),
             rows: carver.take::<isize>(layout.rows(&layout.block)),
             segments: carver.take::<Segment>(layout.chunk.iter().product()),
             shifts: carver.take::<Segment>(layout.chunk.iter().product()),

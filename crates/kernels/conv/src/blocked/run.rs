@@ -1,12 +1,13 @@
 //! Computes one block: stages its boxes, chunk by chunk, and hands them to a register kernel.
 
-use std::iter;
+use std::{iter, slice};
 
 use smallvec::smallvec;
 use tremula_kernel::{Buffers, Finish, Product, Rows, Segment};
 
 use super::{Blocked, Delivery, Region, layout::Style};
 use crate::{
+    cost::MOST_CHUNKS,
     index::{Dims, PerAxis, for_each_index, place, tabulate, unravel},
     problem::{BATCH, CHANNEL, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
     sliding::{self, Slide},
@@ -65,17 +66,20 @@ impl Blocked {
                     * self.chunks.iter().product::<usize>();
                 weights = buffers.packed.cast::<f32>().add(boxes * layout.weights_len);
             }
-            let mut accumulate = false;
+            let (all_chunks, mut done) = (self.chunks.iter().product::<usize>(), 0);
             for_each_index(&self.chunks, |index| {
-                let chunk = Region::nth(index, &layout.chunk, &sum_shape);
+                let (chunk, accumulate) = (
+                    Region::nth(index, &layout.chunk, &sum_shape),
+                    done % MOST_CHUNKS > 0,
+                );
+                done += 1;
                 let input = self.stage_input(block, &chunk, buffers, scratch, zeroed);
                 if !self.packed {
                     self.stage_weights(block, &chunk, buffers, weights);
                 }
                 match layout.style {
                     Style::Direct | Style::LongKernel => {
-                        let is_last =
-                            iter::zip(index, &self.chunks).all(|(at, chunks)| at + 1 == *chunks);
+                        let is_last = done == all_chunks;
                         self.multiply(
                             block,
                             &chunk,
@@ -95,7 +99,9 @@ impl Blocked {
                     ),
                 }
                 weights = weights.add(usize::from(self.packed) * layout.weights_len);
-                accumulate = true;
+                if all_chunks > MOST_CHUNKS && (done % MOST_CHUNKS == 0 || done == all_chunks) {
+                    self.carry(done <= MOST_CHUNKS, scratch);
+                }
             });
             if let Delivery::Staged(deliverer) = &self.delivery {
                 let finisher = scratch.add(self.scratch.finisher);
@@ -107,6 +113,22 @@ impl Blocked {
                     finisher,
                 );
             }
+        }
+    }
+
+    /// Adds the sums of a run of chunks to the totals, which the sums then equal.
+    unsafe fn carry(&self, is_first: bool, scratch: *mut u8) {
+        let len = self.layout.sums_len;
+        // SAFETY: the scratch was carved for both, and any bits are floats.
+        let (sums, totals) = unsafe {
+            (
+                slice::from_raw_parts_mut(scratch.add(self.scratch.sums).cast::<f32>(), len),
+                slice::from_raw_parts_mut(scratch.add(self.scratch.totals).cast::<f64>(), len),
+            )
+        };
+        for (sum, total) in iter::zip(sums, totals) {
+            *total = f64::from(*sum) + if is_first { 0.0 } else { *total };
+            *sum = *total as f32;
         }
     }
 

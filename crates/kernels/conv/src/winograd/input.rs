@@ -194,7 +194,10 @@ impl InputStage {
                     );
                     highest = highest.max(self.outliers.note(
                         strip,
-                        staged,
+                        [
+                            staged,
+                            plan.weights.magnitudes(buffers, group, 0).add(channel),
+                        ],
                         [pixels, channels],
                         outer_fold,
                         channel == 0,

@@ -4,6 +4,7 @@
 //! transformed back while it is still in the cache. A tile spreads each input's rounding error
 //! over all its outputs, so tiles that hold an outlier are computed again, directly.
 
+mod importance;
 mod input;
 mod outliers;
 mod output;
@@ -17,6 +18,7 @@ mod weights;
 
 use std::{iter, ops::Range};
 
+use importance::Weigh;
 use input::InputStage;
 use output::OutputStage;
 use points::Evaluation;
@@ -99,22 +101,25 @@ impl Scheme {
             ),
             ..Routine::default()
         };
-        let pack = Box::new(PackWeights::new(
-            &plan.conv,
-            scheme,
-            *weights,
-            machine.level,
-        ));
+        let pack: [Box<dyn Kernel>; 2] = [
+            Box::new(PackWeights::new(
+                &plan.conv,
+                scheme,
+                *weights,
+                machine.level,
+            )),
+            Box::new(Weigh(*weights)),
+        ];
         if conv.constant_weights {
             let steps = scheme.tilings.map(|it| it.tap_step);
             (routine.packed_bytes, routine.packing) =
                 (weights.bytes(), format!("{tiles} {steps:?} {weights:?}"));
-            routine.prepare.push(pack);
+            routine.prepare.extend(pack);
             // Tiles with an outlier are computed from the weights themselves.
             routine.rereads_packed = true;
         } else {
             routine.workspace_bytes = weights.bytes();
-            routine.phases.push(pack);
+            routine.phases.extend(pack);
         }
         routine.phases.push(Box::new(plan));
         routine

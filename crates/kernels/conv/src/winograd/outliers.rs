@@ -12,13 +12,13 @@ use super::{Run, scheme::Scheme, strip::Strip, tiling::Tiling};
 /// A window may be this many binades below its tile.
 const BINADES: i32 = 6;
 /// From here up, a transform might overflow.
-const TOO_LARGE: i32 = 1e28f32.to_bits() as i32;
+const TOO_LARGE: i32 = 1e30f32.to_bits() as i32;
 
-type NoteFn = unsafe fn(&Outliers, &Strip, *const f32, [usize; 2], bool, *mut f32) -> i32;
+type NoteFn = unsafe fn(&Outliers, &Strip, [*const f32; 2], [usize; 2], bool, *mut f32) -> i32;
 type MarkFn = unsafe fn(&Outliers, &Run, i32, *const f32, *mut bool);
 
 /// Works on *peaks*: for each outer fold, row and pixel of a run, a vector whose largest lane is
-/// the largest magnitude among the pixel's channels.
+/// the largest magnitude among the pixel's channels, each times its importance.
 pub struct Outliers {
     tilings: [Tiling; 3],
     lanes: usize,
@@ -81,11 +81,12 @@ impl Outliers {
     /// the highest.
     ///
     /// # Safety
-    /// The strip holds so many pixels and channels, and `peaks` has [`Self::floats`].
+    /// The strip holds so many pixels and channels, their importances fill whole vectors, and
+    /// `peaks` has [`Self::floats`].
     pub unsafe fn note(
         &self,
         strip: &Strip,
-        staged: *const f32,
+        staged: [*const f32; 2],
         size: [usize; 2],
         fold: usize,
         first: bool,
@@ -120,10 +121,18 @@ unsafe fn load_bits<S: Isa>(simd: S, from: *const f32) -> S::i32s {
     unsafe { simd.load(from) }.to_bits().cast_signed()
 }
 
+#[inline(always)]
+unsafe fn weighted<S: Isa>(simd: S, values: *const f32, importances: *const f32) -> S::i32s {
+    // SAFETY: the caller vouches for a vector of each.
+    unsafe { simd.load(values) * simd.load(importances) }
+        .to_bits()
+        .cast_signed()
+}
+
 unsafe fn note<S: Isa>(
     outliers: &Outliers,
     strip: &Strip,
-    staged: *const f32,
+    [staged, importances]: [*const f32; 2],
     [pixels, channels]: [usize; 2],
     first: bool,
     peaks: *mut f32,
@@ -147,10 +156,13 @@ unsafe fn note<S: Isa>(
                             staged.add(line * row + pixel * pitch),
                             peaks.add(line * peaks_row + pixel * S::LANES),
                         );
-                        let mut peak = load_bits(simd, from.add(last)) & ragged;
+                        let mut peak =
+                            weighted(simd, from.add(last), importances.add(last)) & ragged;
                         let mut lane = 0;
                         while lane < last {
-                            peak = peak.max(load_bits(simd, from.add(lane)) & i32::MAX);
+                            peak = peak.max(
+                                weighted(simd, from.add(lane), importances.add(lane)) & i32::MAX,
+                            );
                             lane = opaque(lane as isize) as usize + S::LANES;
                         }
                         highest = highest.max(peak);

@@ -14,10 +14,11 @@ use crate::{
     problem::{CHANNEL, Convolution},
 };
 
-/// The most that the predicted error may be, relative to the result's norm. The promise is 1e-5.
-const ERROR_BUDGET: f64 = 7e-6;
+/// The most that the predicted error may be, relative to the result's norm. The promise is 1e-5, and
+/// structured weights, such as a shift, come out up to 1.7 times the prediction.
+const ERROR_BUDGET: f64 = 5.6e-6;
 /// The longest runs of products that are summed in a row. Shorter ones are slower but round less.
-const CHUNKS: [usize; 2] = [256, 64];
+const CHUNKS: [usize; 4] = [256, 128, 64, 32];
 const MOST_SCRATCH: f64 = (3 << 20) as f64;
 
 /// Larger kernels belong to weight gradients, whose outputs are too few to repay the transforms.

@@ -1,8 +1,13 @@
 //! From the weights to their value at each point, in the order that products read them.
 
-use tremula_kernel::{Buffers, Kernel, Level, Microkernel, Product, Rows};
+use std::slice;
 
-use super::{points::Evaluation, products::PANEL_VECTORS, scheme::Scheme, tiling::Tiling};
+use tremula_kernel::{Buffers, Kernel, Level, MAX_LANES, Microkernel, Product, Rows};
+
+use super::{
+    importance::magnitude, points::Evaluation, products::PANEL_VECTORS, scheme::Scheme,
+    tiling::Tiling,
+};
 use crate::{
     index::{PerAxis, for_each_index},
     problem::{Convolution, WEIGHTS},
@@ -11,10 +16,13 @@ use crate::{
 
 /// `[group, column block, set, chunk, panel, held value, step of the sum, column]`, with every
 /// chunk and column block padded to the same size. A set is one point or, where taps are held, all
-/// the points along the innermost dimension.
+/// the points along the innermost dimension. Then come magnitudes, as `[group, panel, input
+/// channel]`, and a spare vector.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightLayout {
-    groups: usize,
+    pub groups: usize,
+    pub in_channels: usize,
+    pub panels: usize,
     pub column_blocks: usize,
     pub sets: usize,
     chunks: usize,
@@ -28,15 +36,18 @@ pub struct WeightLayout {
 
 impl WeightLayout {
     pub fn new(conv: &Convolution, scheme: &Scheme, width: usize, level: Level) -> Self {
+        let panel = width.min(PANEL_VECTORS * level.lanes());
         Self {
             groups: conv.groups,
+            in_channels: conv.in_channels,
+            panels: conv.out_channels.div_ceil(panel),
             column_blocks: conv.out_channels.div_ceil(width),
             sets: scheme.points() / scheme.points_in_set(),
             chunks: scheme.depth.div_ceil(scheme.chunk),
             chunk: scheme.chunk,
             held: scheme.held,
             width,
-            panel: width.min(PANEL_VECTORS * level.lanes()),
+            panel,
             packed: conv.constant_weights,
         }
     }
@@ -56,8 +67,16 @@ impl WeightLayout {
         (set * self.chunks + chunk) * self.held * self.chunk * self.width
     }
 
+    /// A panel's magnitude for each input channel.
+    pub fn magnitudes(&self, buffers: &Buffers, group: usize, panel: usize) -> *mut f32 {
+        let row = (group * self.panels + panel) * self.in_channels;
+        self.base(buffers)
+            .wrapping_add(self.offset(self.groups, 0, 0, 0) + row)
+    }
+
     pub fn bytes(&self) -> usize {
-        self.offset(self.groups, 0, 0, 0) * size_of::<f32>()
+        let magnitudes = self.groups * self.panels * self.in_channels + MAX_LANES;
+        (self.offset(self.groups, 0, 0, 0) + magnitudes) * size_of::<f32>()
     }
 }
 
@@ -134,8 +153,13 @@ impl PackWeights {
         }
     }
 
-    fn panels(&self) -> usize {
-        self.conv.out_channels.div_ceil(self.layout.panel)
+    /// Adds the magnitudes of a staged box of taps to those of its first input channels.
+    fn weigh(&self, staged: &[f32], magnitudes: &mut [f32]) {
+        for tap in staged.chunks(self.channels * self.layout.panel) {
+            for (total, row) in magnitudes.iter_mut().zip(tap.chunks(self.layout.panel)) {
+                *total += magnitude(row);
+            }
+        }
     }
 
     /// Floats in each of the two buffers that passes alternate between.
@@ -192,7 +216,7 @@ impl PackWeights {
 
 impl Kernel for PackWeights {
     fn tasks(&self) -> usize {
-        self.conv.groups * self.panels()
+        self.conv.groups * self.layout.panels
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -201,9 +225,22 @@ impl Kernel for PackWeights {
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
         let (layout, all_channels) = (&self.layout, self.conv.in_channels);
-        let (group, column) = (task / self.panels(), task % self.panels() * layout.panel);
+        let (group, column) = (
+            task / self.layout.panels,
+            task % self.layout.panels * layout.panel,
+        );
         let buffer =
             [0, self.buffer_len()].map(|offset| scratch.cast::<f32>().wrapping_add(offset));
+        let box_len =
+            self.tilings.iter().map(|it| it.taps).product::<usize>() * self.channels * layout.panel;
+        // SAFETY: this panel's row of magnitudes is this task's alone.
+        let magnitudes = unsafe {
+            slice::from_raw_parts_mut(
+                layout.magnitudes(buffers, group, column / layout.panel),
+                all_channels,
+            )
+        };
+        magnitudes.fill(0.0);
         let mut step = 0;
         for_each_index(&self.folds.each_ref().map(Vec::len), |fold| {
             let taps =
@@ -235,6 +272,10 @@ impl Kernel for PackWeights {
                         &spans,
                         buffer[0],
                         &mut Clip::new(),
+                    );
+                    self.weigh(
+                        slice::from_raw_parts(buffer[0], box_len),
+                        &mut magnitudes[channel..][..count],
                     );
                     self.transform(
                         buffer,

@@ -10,7 +10,7 @@ use tremula_types::{BinaryOp, ElementType, Formula, Scalar, Term, UnaryOp, Windo
 pub struct Case {
     pub conv: Convolution,
     pub input: Vec<f32>,
-    weights: Vec<f32>,
+    pub weights: Vec<f32>,
     /// The epilogue, if there is one, is `relu(product + bias)`.
     bias: Vec<f32>,
 }

@@ -109,6 +109,24 @@ fn deep_layers_keep_the_error_bound() {
 }
 
 #[test]
+fn a_kernel_that_only_shifts_keeps_the_error_bound() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    for (kernel, channels) in [(3, 128), (5, 128), (5, 32), (7, 64)] {
+        let mut case = Case::dense([1, 1, channels, 32], vec![same_window(40, kernel, 1, 1); 2]);
+        (case.conv.exact, case.conv.method) = (false, Some(Method::Winograd));
+        case.fill(|| rng.f32() - 0.5);
+        case.weights
+            .chunks_mut(kernel * kernel)
+            .for_each(|taps| taps[1..].fill(0.0));
+        let exact = case.exact();
+        for machine in machines(2) {
+            let (got, plan) = case.run(&machine);
+            assert!(case::error(&got, &exact) <= 1e-5, "{plan}");
+        }
+    }
+}
+
+#[test]
 fn outliers_change_only_their_own_windows() {
     let mut rng = fastrand::Rng::with_seed(4);
     for round in 0..120 {
@@ -138,6 +156,63 @@ fn outliers_change_only_their_own_windows() {
                 let alike = f64::from(got) == exact || got.is_nan() && exact.is_nan();
                 assert!(near || alike, "round {round}: {got} for {exact} in {plan}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_large_channel_with_small_weights_hides_no_marker() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut case = Case::dense([1, 1, 32, 8], vec![same_window(24, 3, 1, 1); 2]);
+    (case.conv.exact, case.conv.method) = (false, Some(Method::Winograd));
+    case.fill(|| rng.f32() + 0.5);
+    case.input[..24 * 24].fill(101_325.0);
+    case.weights
+        .chunks_mut(32 * 9)
+        .for_each(|filter| filter[..9].fill(1e-5));
+    case.input[24 * 24 + 200] = -99999.0;
+    let exact = case.exact();
+    for machine in machines(2) {
+        let (got, plan) = case.run(&machine);
+        let near =
+            |(&got, exact): (&f32, &f64)| (f64::from(got) - exact).abs() <= 1e-4 * exact.abs();
+        assert!(got.iter().zip(&exact).all(near), "{plan}");
+    }
+}
+
+#[test]
+fn an_infinite_weight_gives_infinities_in_its_channel_alone() {
+    let unpadded = Window {
+        output: 14,
+        padding: 0,
+        ..same_window(16, 3, 1, 1)
+    };
+    let mut case = Case::dense([1, 1, 64, 64], vec![unpadded; 2]);
+    case.conv.method = Some(Method::Winograd);
+    case.fill(|| 1.0);
+    case.weights[0] = f32::INFINITY;
+    for (machine, constant) in machines(2).flat_map(|machine| [(machine, false), (machine, true)]) {
+        case.conv.constant_weights = constant;
+        let (got, plan) = case.run(&machine);
+        assert_eq!(got[..14 * 14], [f32::INFINITY; 14 * 14], "{plan}");
+        assert!(got[14 * 14..].iter().all(|&sum| sum == 576.0), "{plan}");
+    }
+}
+
+#[test]
+fn long_sums_of_one_value_keep_the_error_bound() {
+    let whole = |size: usize| Window {
+        input: size + 2,
+        kernel: size,
+        ..Window::pointwise(3)
+    };
+    for (channels, size, value) in [(512, 7, 0.1), (8, 224, 0.013), (40, 150, 0.7)] {
+        let mut case = Case::dense([1, 1, channels, 2], vec![whole(size); 2]);
+        case.fill(|| value);
+        let exact = [(channels * size * size) as f64 * f64::from(value).powi(2); 2 * 9];
+        for machine in machines(2) {
+            let (got, plan) = case.run(&machine);
+            assert!(case::error(&got, &exact) <= 1e-5, "{plan}");
         }
     }
 }
