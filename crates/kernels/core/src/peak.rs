@@ -2,7 +2,7 @@
 
 use std::{
     hint::black_box,
-    sync::Barrier,
+    num::NonZero,
     thread,
     time::{Duration, Instant},
 };
@@ -27,37 +27,41 @@ impl Peak {
     /// If the processor lacks the machine's level.
     pub fn measure(machine: &Machine) -> Self {
         assert!(crate::Level::available().contains(&machine.level));
-        let each = (machine.l3 / 4 / machine.threads)
-            .max(2 * machine.l2)
-            .min(8 << 20);
+        let threads = machine
+            .threads
+            .min(thread::available_parallelism().map_or(1, NonZero::get));
+        let each = (machine.l3 / 4 / threads).max(2 * machine.l2).min(8 << 20);
         let data = vec![1.0; each / size_of::<f32>()];
         // SAFETY: the level was checked above.
         unsafe {
             for_level!(machine.level, S => Self {
-                flops: best_rate(machine.threads, || multiply_add::<S>()),
-                bytes: best_rate(machine.threads, || read::<S>(&data)),
+                flops: total_rate(threads, || multiply_add::<S>()),
+                bytes: total_rate(threads, || read::<S>(&data)),
             })
         }
     }
 }
 
-/// The sum over threads of each one's best rate. `work` returns how much it did.
-fn best_rate(threads: usize, work: impl Fn() -> usize + Sync) -> f64 {
-    let barrier = Barrier::new(threads);
+/// The sum over threads of each one's median rate. `work` returns how much it did.
+fn total_rate(threads: usize, work: impl Fn() -> usize + Sync) -> f64 {
     let measure = |index| {
         move_to_core(0, index);
-        barrier.wait();
-        let (start, mut best) = (Instant::now(), 0f64);
-        while start.elapsed() < Duration::from_millis(12) {
+        let (start, mut rates) = (Instant::now(), Vec::new());
+        while rates.is_empty() || start.elapsed() < Duration::from_millis(12) {
             let round = Instant::now();
-            best = best.max(work() as f64 / round.elapsed().as_secs_f64());
+            rates.push(work() as f64 / round.elapsed().as_secs_f64());
         }
-        best
+        rates.sort_by(f64::total_cmp);
+        rates[rates.len() / 2]
     };
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads)
-            .map(|index| scope.spawn(move || measure(index)))
-            .collect();
+        // A thread that the system refuses would not have computed either.
+        let spawn = |index| {
+            thread::Builder::new()
+                .spawn_scoped(scope, move || measure(index))
+                .ok()
+        };
+        let workers: Vec<_> = (0..threads).filter_map(spawn).collect();
         workers
             .into_iter()
             .filter_map(|worker| worker.join().ok())
