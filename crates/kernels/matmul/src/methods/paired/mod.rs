@@ -183,7 +183,15 @@ fn estimate(shape: &Shape, blocking: &Blocking, machine: &Machine) -> f64 {
     let calls = blocks * rows.div_ceil(blocking.group) as f64 * 8.0 * cost::CALL;
     let cycles =
         arithmetic.max(read) + scaling + widening + calls + cost::JOB + cost::output(shape);
-    cycles * if rows < LEAST_ROWS { 2.0 } else { 1.0 }
+    // A B beyond the caches is a language model's output layer, or as good as one: memory sets its
+    // pace, and its rows tend to hold the outliers that take the plain product.
+    let is_vast = depth.saturating_mul(columns) > machine.l3 / size_of::<f32>();
+    cycles
+        * if rows < LEAST_ROWS || is_vast {
+            2.0
+        } else {
+            1.0
+        }
 }
 
 impl Candidate for Paired {
