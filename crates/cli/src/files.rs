@@ -76,6 +76,11 @@ fn resolve(path: &Path) -> Result<PathBuf> {
     if path.exists() {
         return Ok(path.canonicalize()?);
     }
+    if let Ok(target) = path.read_link() {
+        // A link to a file that is yet to be made. A loop of links is an error here.
+        path.try_exists()?;
+        return resolve(&path.with_file_name(target));
+    }
     let path = std::path::absolute(path)?;
     let name = path.file_name().context("it names no file")?;
     Ok(path.with_file_name("").canonicalize()?.join(name))
