@@ -153,7 +153,10 @@ fn plan_single(problem: &Problem, changes: &[Change], machine: &Machine) -> Resu
             Plan::new("reduce", routine, in_order)
                 .with_flops(output.count(), 1 + operations(&reduction.producer))
         }
-        Op::Convolve(convolution) => products::plan(convolution, problem, changes, machine),
+        Op::Convolve(convolution) => {
+            products::check_phases(convolution)?;
+            products::plan(convolution, problem, changes, machine)
+        }
         Op::Random(draw) => {
             let (entropy, source) = match inputs.is_empty() {
                 true => (tremula_random::Entropy::State, [1, 0]),

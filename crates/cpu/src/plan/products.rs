@@ -1,11 +1,27 @@
 //! Plans for convolutions and matmuls.
 
-use tremula_graph::ElementType;
+use tremula_graph::{ElementType, Error, Result};
 use tremula_kernel::Machine;
 use tremula_matmul::{Matmul, Method};
 
 use super::{Change, Plan, epilogue, operand, operands};
 use crate::ir::{Convolution, Problem};
+
+/// Each phase of a dilated input gets a plan of its own.
+const MOST_PHASES: usize = 1 << 14;
+
+pub fn check_phases(convolution: &Convolution) -> Result<()> {
+    let each = convolution
+        .windows
+        .iter()
+        .map(|it| it.input_dilation.min(it.output).min(it.kernel));
+    match each.fold(1, usize::saturating_mul) {
+        ..=MOST_PHASES => Ok(()),
+        phases => Err(Error::limit(format!(
+            "a dilated input, as in the gradient of a strided convolution, has {phases} phases; the limit is {MOST_PHASES}"
+        ))),
+    }
+}
 
 pub fn plan(
     convolution: &Convolution,
@@ -65,10 +81,13 @@ pub fn plan(
             method: tremula_conv::Method::named(convolution.method.name()),
         };
         let plan = Plan::new("convolution", tremula_conv::plan(&problem, machine), order);
-        let plan = plan.with_flops(
-            output.count(),
-            2 * weights.shape[2..].iter().product::<usize>(),
-        );
+        // The gaps of a dilated input are not multiplied.
+        let taps = convolution
+            .windows
+            .iter()
+            .map(|it| it.kernel as f64 / it.input_dilation as f64);
+        let products = weights.shape[2] as f64 * taps.product::<f64>();
+        let plan = plan.with_flops(output.count(), (2.0 * products).round() as usize);
         (plan, problem.constant_weights.then_some(1))
     };
     let packed = packed.filter(|_| plan.routine.packed_bytes > 0);
