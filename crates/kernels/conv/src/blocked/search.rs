@@ -293,6 +293,13 @@ impl<'a> Search<'a> {
         let chain = layout.chain(&layout.chunk).1;
         let chains = layout.chunk.iter().product::<usize>() / chain.taps;
 
-        planes * (80.0 + sliding::cycles(rows, vectors, chains, chain)) + 2.0 * chains as f64
+        // Each chain of each tile works out its masks, and a stride doubles its loads.
+        let masking = if layout.borrowed {
+            [2.0, 20.0][chain.stride - 1] * (rows.div_ceil(8) * vectors * chains) as f64
+        } else {
+            0.0
+        };
+        planes * (80.0 + masking + sliding::cycles(rows, vectors, chains, chain))
+            + 2.0 * chains as f64
     }
 }
