@@ -8,9 +8,7 @@ import numpy as np
 Function = Callable[[float], float]
 
 
-def fit(
-    name: str, target: Function, weight: Function, span: tuple[float, float], terms: int
-) -> None:
+def fit(name: str, target: Function, weight: Function, span: tuple[float, float], terms: int) -> None:
     """Minimises the largest weighted error by Lawson's reweighted least squares.
 
     Coefficients are rounded to float one at a time, so that the later ones absorb the rounding.
@@ -31,9 +29,7 @@ def fit(
             emphasis /= emphasis.sum()
         coefficients.append(np.float32(np.linalg.solve(triangle, solution)[0]))
         rest = rest - powers[:, term] * float(coefficients[-1])
-    print(
-        f"{name}: [{', '.join(map(str, coefficients))}], error {abs(rest).max() * 2**24:.2f} * 2^-24"
-    )
+    print(f"{name}: [{', '.join(map(str, coefficients))}], error {abs(rest).max() * 2**24:.2f} * 2^-24")
 
 
 def of_root(function: Function) -> Function:
