@@ -193,13 +193,13 @@ unsafe fn widen_columns<S: Isa, C: Codec>(
             }
             if left_over > 0 {
                 let mut square = [simd.splat(0.0); MAX_LANES];
-                for (line, slot) in square[..width].iter_mut().enumerate() {
-                    *slot = codec.load_first(simd, line_at(line).add(row), left_over);
-                }
+                unroll!(line < S::LANES => if line < width {
+                    square[line] = codec.load_first(simd, line_at(line).add(row), left_over);
+                });
                 simd.transpose(&mut square);
-                for (line, &value) in square[..left_over].iter().enumerate() {
-                    simd.store(to.place(row + line, column), value);
-                }
+                unroll!(line < S::LANES => if line < left_over {
+                    simd.store(to.place(row + line, column), square[line]);
+                });
             }
         }
     }

@@ -330,7 +330,13 @@ impl Scheme {
         let repack = if conv.constant_weights {
             0.0
         } else {
-            all_weights / vector * 20.0 / threads as f64
+            // Weights that outgrow the caches are written to memory, and read back.
+            let each = if all_weights > 4.0 * machine.l2 as f64 {
+                45.0
+            } else {
+                20.0
+            };
+            all_weights / vector * each / threads as f64
         };
         let each = transform_input + (column_blocks / parts).ceil() * each_column_block;
         repack + cost::on_threads(each, blocks * parts, threads)
