@@ -76,7 +76,7 @@ pub fn plan(
             weights: operand(weights),
             output: operand(output),
             epilogue,
-            constant_weights: changes_at_most(1, Change::BetweenRuns),
+            constant_weights: changes_at_most(1, Change::Seldom),
             exact: !convolution.network_layer,
             method: tremula_conv::Method::named(convolution.method.name()),
         };
