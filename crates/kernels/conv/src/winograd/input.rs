@@ -4,7 +4,7 @@ use tremula_kernel::{Buffers, Machine};
 
 use super::{
     Run, Winograd,
-    outliers::Outliers,
+    outliers::{Outliers, Survey},
     products::PointMatrices,
     scheme::Scheme,
     strip::Strip,
@@ -96,12 +96,7 @@ impl InputStage {
                 steps.extend((0..count * conv.in_channels).map(|at| place(at) as u32));
             }
         }
-        let outliers = Outliers::new(
-            scheme,
-            &outer_folds,
-            pixels(strip.longest_run),
-            machine.level,
-        );
+        let outliers = Outliers::new(scheme, &outer_folds, &strip, machine.level);
         let mut carver = Carver::default();
         carver.take::<f32>(strip.rows() * strip.row);
         Self {
@@ -140,6 +135,26 @@ impl InputStage {
         buffers: &Buffers,
         scratch: *mut u8,
     ) {
+        let mut survey = Survey::default();
+        // SAFETY: the contract is passed on, and a pass that ends has noted all that its survey needs.
+        unsafe {
+            while !self.transform(plan, (group, run), rows, &mut survey, buffers, scratch) {}
+            self.outliers
+                .mark(run, survey, scratch.add(self.peaks).cast(), marks);
+        }
+    }
+
+    /// Transforms a run and notes its peaks. At the first sign of a marker it gives up and returns
+    /// false, since more has to be noted from the start.
+    unsafe fn transform(
+        &self,
+        plan: &Winograd,
+        (group, run): (usize, &Run),
+        rows: *mut f32,
+        survey: &mut Survey,
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) -> bool {
         let ([outer, middle, inner], strip, matrices) =
             (&plan.scheme.tilings, &self.strip, self.matrices);
         let (all_channels, pixels) = (plan.conv.in_channels, inner.extent(run.groups));
@@ -171,7 +186,7 @@ impl InputStage {
             from: inner.spacing() * strip.channels,
             to: matrices.point,
         };
-        let mut highest = 0;
+        let is_thorough = survey.may_hold_marker();
         for channel in (0..all_channels).step_by(strip.channels) {
             let channels = strip.channels.min(all_channels - channel);
             for (outer_fold, taps) in self.outer_folds.iter().enumerate() {
@@ -192,17 +207,18 @@ impl InputStage {
                         staged,
                         &mut Clip::new(),
                     );
-                    highest = highest.max(self.outliers.note(
+                    let most = plan.weights.importances(buffers, group, 0).add(channel);
+                    self.outliers.note(
                         strip,
-                        [
-                            staged,
-                            plan.weights.magnitudes(buffers, group, 0).add(channel),
-                        ],
+                        [staged, most, most.add(all_channels)],
                         [pixels, channels],
-                        outer_fold,
-                        channel == 0,
+                        (outer_fold, channel == 0),
+                        survey,
                         peaks,
-                    ));
+                    );
+                    if survey.may_hold_marker() != is_thorough {
+                        return false;
+                    }
                     let width = pixels * strip.channels;
                     strip.across_rows(
                         staged,
@@ -232,7 +248,6 @@ impl InputStage {
                 }
             }
         }
-        // SAFETY: every peak of the run has been noted, and there is a mark for each group.
-        unsafe { self.outliers.mark(run, highest, peaks, marks) };
+        true
     }
 }

@@ -4,6 +4,10 @@
 //! A tile's error is in proportion to its largest input. It is accepted when every output's own
 //! window holds something nearly as large. Magnitudes are compared as integers, where a NaN is
 //! the largest of all.
+//!
+//! Channels first count with their most importance, so that any of them can vouch for a window. But
+//! an output that ignores that channel would still meet a marker's error. So in a tile that may
+//! hold a marker, a channel vouches only with its least importance.
 
 use tremula_kernel::{Level, for_level, opaque, prelude::*};
 
@@ -14,8 +18,32 @@ const BINADES: i32 = 6;
 /// From here up, a transform might overflow.
 const TOO_LARGE: i32 = 1e30f32.to_bits() as i32;
 
-type NoteFn = unsafe fn(&Outliers, &Strip, [*const f32; 2], [usize; 2], bool, *mut f32) -> i32;
-type MarkFn = unsafe fn(&Outliers, &Run, i32, *const f32, *mut bool);
+/// No-data markers, from -999 up, are larger than this, and a network's activations seldom are.
+const LEAST_MARKER: i32 = 512f32.to_bits() as i32;
+
+type NoteFn = unsafe fn(&Outliers, &Strip, [*const f32; 2], [usize; 2], bool, *mut f32) -> Survey;
+type MarkFn = unsafe fn(&Outliers, &Run, Survey, *const f32, *mut bool);
+
+/// The largest magnitudes in a run so far.
+#[derive(Clone, Copy, Default)]
+pub struct Survey {
+    weighted: i32,
+    plain: i32,
+}
+
+impl Survey {
+    pub fn may_hold_marker(self) -> bool {
+        self.plain >= LEAST_MARKER
+    }
+}
+
+/// The sets of peaks, by the importances that they take. Only a marker needs any but the first.
+#[derive(Clone, Copy)]
+enum Peaks {
+    Most,
+    Least,
+    Plain,
+}
 
 /// Works on *peaks*: for each outer fold, row and pixel of a run, a vector whose largest lane is
 /// the largest magnitude among the pixel's channels, each times its importance.
@@ -28,14 +56,16 @@ pub struct Outliers {
     /// Where each tap's peak lies from its output's. The middle one, which nearly always settles
     /// the matter, comes first.
     window: Vec<usize>,
+    /// The importances of the plain peaks.
+    ones: Vec<f32>,
     note: NoteFn,
     mark: MarkFn,
 }
 
 impl Outliers {
-    pub fn new(scheme: &Scheme, outer_folds: &[[usize; 2]], pixels: usize, level: Level) -> Self {
+    pub fn new(scheme: &Scheme, outer_folds: &[[usize; 2]], strip: &Strip, level: Level) -> Self {
         let ([outer, middle, inner], lanes) = (&scheme.tilings, level.lanes());
-        let (rows, row) = (outer.points() * middle.points(), pixels * lanes);
+        let (rows, row) = (strip.rows(), inner.extent(strip.longest_run) * lanes);
         let off_centre = |tiling: &Tiling, tap: usize| tap.abs_diff(tiling.window.kernel / 2);
         let taps = |tiling: Tiling, first: usize| {
             let taps = (first..tiling.window.kernel)
@@ -67,51 +97,58 @@ impl Outliers {
             rows: outer_folds.len() * rows,
             row,
             window,
+            ones: vec![1.0; strip.channels + lanes],
             note,
             mark,
         }
     }
 
-    /// The size of the peaks.
+    /// The size of all the sets of peaks.
     pub fn floats(&self) -> usize {
-        self.rows * self.row
+        self.start(Peaks::Plain) + self.rows * self.row
     }
 
-    /// Raises a fold's peaks to a staged strip's, or sets them when it is the `first`, and returns
-    /// the highest.
+    fn start(&self, set: Peaks) -> usize {
+        set as usize * self.rows * self.row
+    }
+
+    /// Raises a fold's peaks to a staged strip's, or sets them when it is the `first`, and adds the
+    /// strip to the survey. It notes every set if the survey had found a possible marker before.
     ///
     /// # Safety
-    /// The strip holds so many pixels and channels, their importances fill whole vectors, and
-    /// `peaks` has [`Self::floats`].
+    /// The strip holds so many pixels and channels, their most and least importances fill whole
+    /// vectors, and `peaks` has [`Self::floats`].
     pub unsafe fn note(
         &self,
         strip: &Strip,
-        staged: [*const f32; 2],
+        [staged, most, least]: [*const f32; 3],
         size: [usize; 2],
-        fold: usize,
-        first: bool,
+        (fold, first): (usize, bool),
+        survey: &mut Survey,
         peaks: *mut f32,
-    ) -> i32 {
+    ) {
         // SAFETY: the fold's rows are among the peaks.
-        unsafe {
-            (self.note)(
-                self,
-                strip,
-                staged,
-                size,
-                first,
-                peaks.add(fold * strip.rows() * self.row),
-            )
+        let note = |set: Peaks, importances: *const f32| unsafe {
+            let to = peaks.add(self.start(set) + fold * strip.rows() * self.row);
+            (self.note)(self, strip, [staged, importances], size, first, to)
+        };
+        if survey.may_hold_marker() {
+            note(Peaks::Least, least);
+            note(Peaks::Plain, self.ones.as_ptr());
         }
+        let found = note(Peaks::Most, most);
+        survey.weighted = survey.weighted.max(found.weighted);
+        survey.plain = survey.plain.max(found.plain);
     }
 
-    /// Marks each group of a run that is not accepted. `highest` is the largest peak.
+    /// Marks each group of a run that is not accepted.
     ///
     /// # Safety
-    /// All the run's peaks have been noted, and there is a mark for each group.
-    pub unsafe fn mark(&self, run: &Run, highest: i32, peaks: *const f32, marks: *mut bool) {
+    /// Every set of peaks that the survey calls for has been noted, and there is a mark for each
+    /// group.
+    pub unsafe fn mark(&self, run: &Run, survey: Survey, peaks: *const f32, marks: *mut bool) {
         // SAFETY: the contracts are the same.
-        unsafe { (self.mark)(self, run, highest, peaks, marks) }
+        unsafe { (self.mark)(self, run, survey, peaks, marks) }
     }
 }
 
@@ -121,14 +158,6 @@ unsafe fn load_bits<S: Isa>(simd: S, from: *const f32) -> S::i32s {
     unsafe { simd.load(from) }.to_bits().cast_signed()
 }
 
-#[inline(always)]
-unsafe fn weighted<S: Isa>(simd: S, values: *const f32, importances: *const f32) -> S::i32s {
-    // SAFETY: the caller vouches for a vector of each.
-    unsafe { simd.load(values) * simd.load(importances) }
-        .to_bits()
-        .cast_signed()
-}
-
 unsafe fn note<S: Isa>(
     outliers: &Outliers,
     strip: &Strip,
@@ -136,7 +165,7 @@ unsafe fn note<S: Isa>(
     [pixels, channels]: [usize; 2],
     first: bool,
     peaks: *mut f32,
-) -> i32 {
+) -> Survey {
     let (rows, row, pitch, peaks_row) = (strip.rows(), strip.row, strip.channels, outliers.row);
     // SAFETY: the caller vouches for the strip, whose rows have a vector to spare, and the peaks.
     unsafe {
@@ -149,30 +178,41 @@ unsafe fn note<S: Isa>(
                         simd,
                         |lane| if last + lane < channels { i32::MAX } else { 0 },
                     );
-                let mut highest = S::i32s::splat(simd, 0);
+                let [mut highest, mut largest] = [S::i32s::splat(simd, 0); 2];
                 for line in 0..rows {
                     for pixel in 0..pixels {
                         let (from, to) = (
                             staged.add(line * row + pixel * pitch),
                             peaks.add(line * peaks_row + pixel * S::LANES),
                         );
-                        let mut peak =
-                            weighted(simd, from.add(last), importances.add(last)) & ragged;
+                        macro_rules! weighted {
+                            ($plain:expr, $lane:expr) => {{
+                                let plain = S::f32s::from_bits($plain.cast_unsigned());
+                                (plain * simd.load(importances.add($lane)))
+                                    .to_bits()
+                                    .cast_signed()
+                            }};
+                        }
+                        let mut plain = load_bits(simd, from.add(last)) & ragged;
+                        let mut peak = weighted!(plain, last) & ragged;
                         let mut lane = 0;
                         while lane < last {
-                            peak = peak.max(
-                                weighted(simd, from.add(lane), importances.add(lane)) & i32::MAX,
-                            );
+                            let magnitudes = load_bits(simd, from.add(lane)) & i32::MAX;
+                            (plain, peak) =
+                                (plain.max(magnitudes), peak.max(weighted!(magnitudes, lane)));
                             lane = opaque(lane as isize) as usize + S::LANES;
                         }
-                        highest = highest.max(peak);
+                        (highest, largest) = (highest.max(peak), largest.max(plain));
                         if !first {
                             peak = peak.max(load_bits(simd, to));
                         }
                         simd.store(to, S::f32s::from_bits(peak.cast_unsigned()));
                     }
                 }
-                highest.reduce_max()
+                Survey {
+                    weighted: highest.reduce_max(),
+                    plain: largest.reduce_max(),
+                }
             },
         )
     }
@@ -181,7 +221,7 @@ unsafe fn note<S: Isa>(
 unsafe fn mark<S: Isa>(
     outliers: &Outliers,
     run: &Run,
-    highest: i32,
+    survey: Survey,
     peaks: *const f32,
     marks: *mut bool,
 ) {
@@ -197,25 +237,40 @@ unsafe fn mark<S: Isa>(
                         .group_outputs()
                         .min(inner.window.output - run.origin[2] - first);
                     let peaks = peaks.add(first * inner.window.stride * S::LANES);
-                    // The run's peak is known already. Only the group's own may decide against it,
+                    // The run's peaks are known already. Only the group's own may decide against it,
                     // so that the verdict does not depend on how groups are cut into runs.
-                    let accepted = accepts(simd, outliers, run, outputs, highest, peaks) || {
-                        let mut own = S::i32s::splat(simd, 0);
-                        for row in 0..outliers.rows {
-                            for pixel in 0..inner.extent(1) {
-                                own = own.max(load_bits(
-                                    simd,
-                                    peaks.add(row * outliers.row + pixel * S::LANES),
-                                ));
-                            }
-                        }
-                        accepts(simd, outliers, run, outputs, own.reduce_max(), peaks)
-                    };
+                    let is_suspect = survey.may_hold_marker()
+                        && group_peak(simd, outliers, peaks.add(outliers.start(Peaks::Plain)))
+                            >= LEAST_MARKER;
+                    let windows = peaks.add(outliers.start(if is_suspect {
+                        Peaks::Least
+                    } else {
+                        Peaks::Most
+                    }));
+                    let accepted = accepts(simd, outliers, run, outputs, survey.weighted, windows)
+                        || {
+                            let own = group_peak(simd, outliers, peaks);
+                            accepts(simd, outliers, run, outputs, own, windows)
+                        };
                     marks.add(group).write(!accepted);
                 }
             },
         );
     }
+}
+
+/// The highest of the peaks of the group that starts at `peaks`.
+#[inline(always)]
+unsafe fn group_peak<S: Isa>(simd: S, outliers: &Outliers, peaks: *const f32) -> i32 {
+    let mut highest = S::i32s::splat(simd, 0);
+    for row in 0..outliers.rows {
+        for pixel in 0..outliers.tilings[2].extent(1) {
+            // SAFETY: the caller vouches for the group's peaks.
+            highest = highest
+                .max(unsafe { load_bits(simd, peaks.add(row * outliers.row + pixel * S::LANES)) });
+        }
+    }
+    highest.reduce_max()
 }
 
 /// Whether the window of each output in a group comes near enough to `highest`.

@@ -23,6 +23,8 @@ const MOST_SCRATCH: f64 = (3 << 20) as f64;
 
 /// Larger kernels belong to weight gradients, whose outputs are too few to repay the transforms.
 const MOST_TAPS: usize = 4096;
+/// Weighing a panel takes scratch for each input channel.
+const MOST_CHANNELS: usize = 1 << 14;
 /// How many tilings, of those with the least arithmetic, have their blockings weighed.
 const SHORTLIST: usize = 24;
 
@@ -61,7 +63,7 @@ impl Scheme {
     pub fn best(conv: &Convolution, machine: &Machine) -> Option<Self> {
         let missing = 3usize.checked_sub(conv.windows.len())?;
         if !(1..=MOST_TAPS).contains(&conv.sum_shape()[1..].iter().product())
-            || conv.in_channels == 0
+            || !(1..=MOST_CHANNELS).contains(&conv.in_channels)
         {
             return None;
         }
@@ -252,8 +254,8 @@ impl Scheme {
 
     fn fits(&self, conv: &Convolution, machine: &Machine, schedule: Schedule) -> bool {
         let [input, sums] = self.block_bytes(conv, machine, schedule);
-        let rows =
-            (self.points() / self.tilings[2].points() * (2 + self.depth / conv.in_channels)) as f64;
+        let rows = (self.points() / self.tilings[2].points()
+            * (2 + 3 * self.depth / conv.in_channels)) as f64;
         let strip = 64.0 * rows * self.tilings[2].extent(1) as f64;
         input + sums + strip <= MOST_SCRATCH
     }

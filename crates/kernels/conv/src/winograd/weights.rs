@@ -1,12 +1,11 @@
 //! From the weights to their value at each point, in the order that products read them.
 
-use std::slice;
+use std::{iter, slice};
 
 use tremula_kernel::{Buffers, Kernel, Level, MAX_LANES, Microkernel, Product, Rows};
 
 use super::{
-    importance::magnitude, points::Evaluation, products::PANEL_VECTORS, scheme::Scheme,
-    tiling::Tiling,
+    importance, points::Evaluation, products::PANEL_VECTORS, scheme::Scheme, tiling::Tiling,
 };
 use crate::{
     index::{PerAxis, for_each_index},
@@ -16,8 +15,8 @@ use crate::{
 
 /// `[group, column block, set, chunk, panel, held value, step of the sum, column]`, with every
 /// chunk and column block padded to the same size. A set is one point or, where taps are held, all
-/// the points along the innermost dimension. Then come magnitudes, as `[group, panel, input
-/// channel]`, and a spare vector.
+/// the points along the innermost dimension. Then come importances, as `[group, panel, most or
+/// least, input channel]`, and a spare vector.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightLayout {
     pub groups: usize,
@@ -67,16 +66,16 @@ impl WeightLayout {
         (set * self.chunks + chunk) * self.held * self.chunk * self.width
     }
 
-    /// A panel's magnitude for each input channel.
-    pub fn magnitudes(&self, buffers: &Buffers, group: usize, panel: usize) -> *mut f32 {
-        let row = (group * self.panels + panel) * self.in_channels;
+    /// A panel's most importance for each input channel, and then its least.
+    pub fn importances(&self, buffers: &Buffers, group: usize, panel: usize) -> *mut f32 {
+        let row = 2 * (group * self.panels + panel) * self.in_channels;
         self.base(buffers)
             .wrapping_add(self.offset(self.groups, 0, 0, 0) + row)
     }
 
     pub fn bytes(&self) -> usize {
-        let magnitudes = self.groups * self.panels * self.in_channels + MAX_LANES;
-        (self.offset(self.groups, 0, 0, 0) + magnitudes) * size_of::<f32>()
+        let importances = 2 * self.groups * self.panels * self.in_channels + MAX_LANES;
+        (self.offset(self.groups, 0, 0, 0) + importances) * size_of::<f32>()
     }
 }
 
@@ -156,9 +155,7 @@ impl PackWeights {
     /// Adds the magnitudes of a staged box of taps to those of its first input channels.
     fn weigh(&self, staged: &[f32], magnitudes: &mut [f32]) {
         for tap in staged.chunks(self.channels * self.layout.panel) {
-            for (total, row) in magnitudes.iter_mut().zip(tap.chunks(self.layout.panel)) {
-                *total += magnitude(row);
-            }
+            iter::zip(&mut *magnitudes, tap).for_each(|(total, weight)| *total += weight.abs());
         }
     }
 
@@ -220,7 +217,7 @@ impl Kernel for PackWeights {
     }
 
     fn scratch_bytes(&self) -> usize {
-        2 * self.buffer_len() * size_of::<f32>()
+        (2 * self.buffer_len() + self.conv.in_channels * self.layout.panel) * size_of::<f32>()
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
@@ -233,11 +230,17 @@ impl Kernel for PackWeights {
             [0, self.buffer_len()].map(|offset| scratch.cast::<f32>().wrapping_add(offset));
         let box_len =
             self.tilings.iter().map(|it| it.taps).product::<usize>() * self.channels * layout.panel;
-        // SAFETY: this panel's row of magnitudes is this task's alone.
-        let magnitudes = unsafe {
-            slice::from_raw_parts_mut(
-                layout.magnitudes(buffers, group, column / layout.panel),
-                all_channels,
+        // SAFETY: the magnitudes end the scratch, and this panel's importances are this task's alone.
+        let (magnitudes, importances) = unsafe {
+            (
+                slice::from_raw_parts_mut(
+                    buffer[1].add(self.buffer_len()),
+                    all_channels * layout.panel,
+                ),
+                slice::from_raw_parts_mut(
+                    layout.importances(buffers, group, column / layout.panel),
+                    2 * all_channels,
+                ),
             )
         };
         magnitudes.fill(0.0);
@@ -275,7 +278,7 @@ impl Kernel for PackWeights {
                     );
                     self.weigh(
                         slice::from_raw_parts(buffer[0], box_len),
-                        &mut magnitudes[channel..][..count],
+                        &mut magnitudes[channel * layout.panel..][..count * layout.panel],
                     );
                     self.transform(
                         buffer,
@@ -286,5 +289,6 @@ impl Kernel for PackWeights {
                 (channel, step) = (channel + count, step + count);
             }
         });
+        importance::of_panel(magnitudes, layout.panel, importances);
     }
 }

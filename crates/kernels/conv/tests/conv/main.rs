@@ -181,6 +181,48 @@ fn a_large_channel_with_small_weights_hides_no_marker() {
 }
 
 #[test]
+fn channels_that_an_output_ignores_hide_no_marker_from_it() {
+    let (mut rng, plane) = (fastrand::Rng::with_seed(6), 20 * 20);
+    for round in 0..24 {
+        let [inputs, outputs] = [rng.usize(2..80), rng.usize(2..70)];
+        let mut case = Case::dense([1, 1, inputs, outputs], vec![same_window(20, 3, 1, 1); 2]);
+        (case.conv.exact, case.conv.method) = (false, Some(Method::Winograd));
+        case.fill(|| rng.f32() + 0.5);
+        // One output, or many, give the large channels no weight, or next to none.
+        let large = rng.usize(1..inputs);
+        case.input[..large * plane].fill([101_325.0, 3000.0, 1e20][round % 3]);
+        let ignoring = if round % 4 == 0 { 1 } else { outputs / 2 };
+        for filter in case.weights.chunks_mut(inputs * 9).rev().take(ignoring) {
+            filter[..large * 9].fill([0.0, 1e-25][round % 2]);
+        }
+        case.input[rng.usize(large * plane..inputs * plane)] = -99999.0;
+        let exact = case.exact();
+        for machine in machines(2) {
+            let (got, plan) = case.run(&machine);
+            for (&got, exact) in got.iter().zip(&exact) {
+                // Where the marker and the large channels cancel, any method loses digits.
+                let scale = if exact.abs() < 5e3 && exact.is_sign_positive() {
+                    *exact
+                } else {
+                    exact.abs().max(1e5)
+                };
+                assert!(
+                    (f64::from(got) - exact).abs() <= 1e-4 * scale,
+                    "round {round}: {got} for {exact} in {plan}"
+                );
+            }
+            let alone = case
+                .run(&Machine {
+                    threads: 1,
+                    ..machine
+                })
+                .0;
+            assert_eq!(alone, got, "round {round}: {plan}");
+        }
+    }
+}
+
+#[test]
 fn an_infinite_weight_gives_infinities_in_its_channel_alone() {
     let unpadded = Window {
         output: 14,
