@@ -125,18 +125,43 @@ fn strips(mut rows: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 unsafe fn slide<S: Isa, const FEED: u8>(slide: &Slide) {
+    // Where there are registers for it, a tile two vectors wide waits less on its sums.
+    let mut paired = 0;
+    // SAFETY: the two parts cover the columns once, and the caller vouches for the rest.
+    unsafe {
+        if const { S::LEVEL.registers() >= 32 } {
+            let whole = if FEED >= POINTED {
+                slide.columns
+            } else {
+                slide.columns.next_multiple_of(S::LANES)
+            };
+            paired = slide.columns.min(whole - whole % (2 * S::LANES));
+            columns::<S, FEED, 2>(slide, [0, paired]);
+        }
+        columns::<S, FEED, 1>(slide, [paired, slide.columns]);
+    }
+}
+
+type StripFn = unsafe fn(&Slide, [usize; 2], [usize; 2]);
+
+/// Sums the columns from the first of `span` up to the second.
+#[inline(always)]
+unsafe fn columns<S: Isa, const FEED: u8, const VECTORS: usize>(slide: &Slide, span: [usize; 2]) {
     macro_rules! by_height {
         ($taps:literal, $stride:literal) => {
             &const {
                 [
-                    strip::<S, FEED, 8, $taps, $stride> as unsafe fn(&Slide, usize, usize),
-                    strip::<S, FEED, 7, $taps, $stride>,
-                    strip::<S, FEED, 4, $taps, $stride>,
-                    strip::<S, FEED, 2, $taps, $stride>,
-                    strip::<S, FEED, 1, $taps, $stride>,
+                    strip::<S, FEED, 8, VECTORS, $taps, $stride> as StripFn,
+                    strip::<S, FEED, 7, VECTORS, $taps, $stride>,
+                    strip::<S, FEED, 4, VECTORS, $taps, $stride>,
+                    strip::<S, FEED, 2, VECTORS, $taps, $stride>,
+                    strip::<S, FEED, 1, VECTORS, $taps, $stride>,
                 ]
             }
         };
+    }
+    if span[0] == span[1] {
+        return;
     }
     let kernels = match (slide.chain.taps, slide.chain.stride) {
         (7, 1) => by_height!(7, 1),
@@ -151,7 +176,7 @@ unsafe fn slide<S: Isa, const FEED: u8>(slide: &Slide) {
     for (kernel, (height, tiles)) in kernels.iter().zip(strips(slide.rows)) {
         if tiles > 0 {
             // SAFETY: the strips cover the rows once, and the caller vouches for the rest.
-            unsafe { kernel(slide, row, tiles) };
+            unsafe { kernel(slide, [row, tiles], span) };
             row += height * tiles;
         }
         if row == slide.rows {
@@ -164,12 +189,13 @@ unsafe fn strip<
     S: Isa,
     const FEED: u8,
     const ROWS: usize,
+    const VECTORS: usize,
     const TAPS: usize,
     const STRIDE: usize,
 >(
     slide: &Slide,
-    first: usize,
-    tiles: usize,
+    [first, tiles]: [usize; 2],
+    [start, end]: [usize; 2],
 ) {
     // SAFETY: `slide` passes on its contract, and every chain is within the boxes.
     unsafe {
@@ -177,21 +203,22 @@ unsafe fn strip<
             #[inline(always)]
             move |simd| {
                 for row in (0..tiles).map(|tile| first + tile * ROWS) {
-                    let mut lane = 0;
-                    while lane < slide.columns {
-                        let mut last = S::LANES.min(slide.columns - lane);
+                    let mut lane = start;
+                    while lane < end {
+                        let mut last = S::LANES.min(end - lane - (VECTORS - 1) * S::LANES);
                         if FEED >= POINTED {
                             // The input has no spare lanes, so the last vector overlaps the one before.
                             (lane, last) = (lane + last - S::LANES, S::LANES);
                         }
-                        let mut tile = sum::<S, FEED, ROWS, TAPS, STRIDE>(simd, slide, row, lane);
+                        let mut tile =
+                            sum::<S, FEED, ROWS, VECTORS, TAPS, STRIDE>(simd, slide, row, lane);
                         let sums = slide.sums.offset(row as isize * slide.sums_row).add(lane);
                         if FEED < POINTED && slide.accumulate {
                             tile.add_matrix(sums, slide.sums_row, last);
                         }
                         tile.finish(&slide.finish, row, lane, last);
                         tile.store(sums, slide.sums_row, last);
-                        lane += S::LANES;
+                        lane += VECTORS * S::LANES;
                     }
                 }
             },
@@ -199,13 +226,37 @@ unsafe fn strip<
     }
 }
 
+/// Every `STRIDE`th float of the input itself, with zeros where the masks leave it out.
 #[inline(always)]
-unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, const STRIDE: usize>(
+unsafe fn load_clipped<S: Isa, const STRIDE: usize>(
+    simd: S,
+    from: *const f32,
+    masks: [S::mask32s; 2],
+) -> Vector<S> {
+    // SAFETY: the caller vouches for the lanes that the masks hold.
+    unsafe {
+        let low = simd.load_where(from, masks[0]);
+        match STRIDE {
+            1 => low,
+            _ => low.unzip_low(simd.load_where(from.wrapping_add(S::LANES), masks[1])),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn sum<
+    S: Isa,
+    const FEED: u8,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const TAPS: usize,
+    const STRIDE: usize,
+>(
     simd: S,
     slide: &Slide,
     row: usize,
     lane: usize,
-) -> Tile<S, ROWS, 1> {
+) -> Tile<S, ROWS, VECTORS> {
     let Slide {
         input,
         input_row,
@@ -221,8 +272,10 @@ unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, cons
     } else {
         input_row / STRIDE
     };
+    // Floats of the input between one lane and the next.
+    let pitch = if FEED == CLIPPED { STRIDE } else { 1 };
 
-    let mut tile = Tile::zero(simd);
+    let mut tile = Tile::<S, ROWS, VECTORS>::zero(simd);
     // SAFETY: the caller vouches for the weights of each chain, and for the inputs that it meets.
     unsafe {
         let weights = slide.weights.add(if FEED <= CLIPPED { 0 } else { lane });
@@ -234,44 +287,59 @@ unsafe fn sum<S: Isa, const FEED: u8, const ROWS: usize, const TAPS: usize, cons
                 Segment::default()
             };
             let mut input_y = (row * STRIDE) as isize + clip.corner[0] + shift.a;
-            let left = (lane * STRIDE).wrapping_add_signed(clip.corner[1] + shift.b);
-            let columns = lanes + left as u32;
-            let masks = [
-                columns.simd_lt(clip.size[1] as u32),
-                (columns + S::LANES as u32).simd_lt(clip.size[1] as u32),
-            ];
+            let columns =
+                lanes + (lane * STRIDE).wrapping_add_signed(clip.corner[1] + shift.b) as u32;
+            let mut masks = [[columns.simd_lt(0); 2]; VECTORS];
+            unroll!(vector < VECTORS => unroll!(half < STRIDE => {
+                let further = (vector * STRIDE + half) * S::LANES;
+                masks[vector][half] = (columns + further as u32).simd_lt(clip.size[1] as u32);
+            }));
             for member in 0..members {
-                let (weights, sources) = (
-                    weights.offset(b).add(member * member_stride),
-                    first_members + member as u32,
-                );
-                let mut chain = [simd.splat(0.0); TAPS];
-                unroll!(tap < TAPS => {
-                    let weight = weights.add(tap * link);
-                    chain[tap] = if FEED <= CLIPPED { simd.splat(*weight) } else { simd.load(weight) };
-                });
-                let mut offset = first + (lane * if FEED == CLIPPED { STRIDE } else { 1 }) as isize;
+                let weights = weights.offset(b).add(member * member_stride);
+                let sources = first_members + member as u32;
+                let mut chain = [[simd.splat(0.0); VECTORS]; TAPS];
+                for (tap, vectors) in chain.iter_mut().enumerate() {
+                    for (vector, weight) in vectors.iter_mut().enumerate() {
+                        *weight = match FEED <= CLIPPED {
+                            true => simd.splat(*weights.add(tap * link)),
+                            false => simd.load(weights.add(tap * link + vector * S::LANES)),
+                        };
+                    }
+                }
+                let mut offset = first + (lane * pitch) as isize;
+                macro_rules! meet_input {
+                    ($output:expr, $phase:expr) => {
+                        let at = $output * STRIDE + $phase;
+                        // Counting up keeps the optimiser from holding each input's place in a register.
+                        if at > 0 {
+                            (offset, input_y) = (opaque(offset + next_input as isize), opaque(input_y + 1));
+                        }
+                        let is_padding = FEED == CLIPPED && input_y as usize >= clip.size[0];
+                        if at < (ROWS - 1) * STRIDE + TAPS && !is_padding {
+                            let from = match FEED >= POINTED {
+                                true => (*input.cast::<*const f32>().offset(first).add(at * next_input)).add(lane),
+                                false => input.wrapping_offset(offset),
+                            };
+                            for vector in 0..VECTORS {
+                                let from = from.wrapping_add(vector * pitch * S::LANES);
+                                let value = match FEED {
+                                    CLIPPED => load_clipped::<S, STRIDE>(simd, from, masks[vector]),
+                                    MIXED => simd.shuffle(simd.load(from), sources),
+                                    _ => simd.load(from),
+                                };
+                                for back in 0..(TAPS - $phase).div_ceil(STRIDE) {
+                                    if let Some(sums) = tile.sums.get_mut($output.wrapping_sub(back)) {
+                                        let weight = chain[back * STRIDE + $phase][vector];
+                                        sums[vector] = simd.settle(value.mul_add(weight, sums[vector]));
+                                    }
+                                }
+                            }
+                        }
+                    };
+                }
                 unroll!(output < ROWS + (TAPS - 1) / STRIDE => unroll!(phase < STRIDE => {
-                                    let at = output * STRIDE + phase;
-                                    // Counting up keeps the optimiser from holding each input's place in a register.
-                if at > 0 { (offset, input_y) = (opaque(offset + next_input as isize), opaque(input_y + 1)); }
-                let is_padding = FEED == CLIPPED && input_y as usize >= clip.size[0];
-                                    if at < (ROWS - 1) * STRIDE + TAPS && !is_padding {
-                                        let from = match FEED >= POINTED {
-                                            true => (*input.cast::<*const f32>().offset(first).add(at * next_input)).add(lane),
-                                            false => input.wrapping_offset(offset),
-                                        };
-                                        let value = match (FEED, STRIDE) {
-                                            (CLIPPED, 1) => simd.load_where(from, masks[0]),
-                                            (CLIPPED, _) => simd.load_where(from, masks[0]).unzip_low(simd.load_where(from.wrapping_add(S::LANES), masks[1])),
-                                            _ => simd.load(from),
-                                        };
-                let value = if FEED == MIXED { simd.shuffle(value, sources) } else { value };
-                                        for back in 0..(TAPS - phase).div_ceil(STRIDE) {
-                                            if let Some([sum]) = tile.sums.get_mut(output.wrapping_sub(back)) {
-                                                *sum = simd.settle(value.mul_add(chain[back * STRIDE + phase], *sum));
-                                            } } }
-                 }));
+                    meet_input!(output, phase);
+                }));
             }
         }
     }
