@@ -26,22 +26,25 @@ pub enum Style {
     LongKernel,
     /// Vectors along the rows of the field.
     Planar,
+    /// The same on the microkernel, whose rows are output channels that share each input.
+    Filters,
     /// Vectors across groups.
     Depthwise,
 }
 
 impl Style {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Direct,
         Self::LongKernel,
         Self::Planar,
+        Self::Filters,
         Self::Depthwise,
     ];
 
     pub fn method(self) -> Method {
         match self {
             Self::Direct | Self::LongKernel => Method::Direct,
-            Self::Planar => Method::Planar,
+            Self::Planar | Self::Filters => Method::Planar,
             Self::Depthwise => Method::Depthwise,
         }
     }
@@ -86,7 +89,7 @@ impl Style {
     pub fn vector_axis(self, rank: usize) -> usize {
         match self {
             Self::Direct | Self::LongKernel => CHANNEL,
-            Self::Planar => FIELD + rank - 1,
+            Self::Planar | Self::Filters => FIELD + rank - 1,
             Self::Depthwise => GROUP,
         }
     }
@@ -140,20 +143,28 @@ impl Layout {
                 .chain(after.iter().copied())
                 .collect()
         };
-        let input_order = match style {
+        let mut input_order = match style {
             Style::Direct => around(&[GROUP, BATCH], FIELD, &[CHANNEL]),
-            Style::LongKernel | Style::Planar => around(&[BATCH, GROUP, CHANNEL], FIELD, &[]),
+            Style::LongKernel | Style::Planar | Style::Filters => {
+                around(&[BATCH, GROUP, CHANNEL], FIELD, &[])
+            }
             Style::Depthwise => around(&[BATCH, CHANNEL], FIELD, &[GROUP]),
         };
-        let (sums_order, weights_order) = match style {
+        let (sums_order, mut weights_order) = match style {
             Style::Direct => (input_order.clone(), around(&[0], 3, &[2, 1])),
             Style::LongKernel => (
                 around(&[GROUP, BATCH], FIELD, &[CHANNEL]),
                 around(&[0, 2], 3, &[1]),
             ),
             Style::Planar => (input_order.clone(), around(&[0, 1, 2], 3, &[])),
+            Style::Filters => (input_order.clone(), around(&[0], 3, &[2, 1])),
             Style::Depthwise => (input_order.clone(), around(&[1, 2], 3, &[0])),
         };
+        if style == Style::Filters {
+            // The channels of a row lie together, so the sum down a column of taps has even steps.
+            input_order[CHANNEL..CHANNEL + rank].rotate_left(1);
+            weights_order[1..=rank].rotate_right(1);
+        }
         let sum_order = weights_order
             .iter()
             .filter_map(|axis| axis.checked_sub(2))
@@ -165,7 +176,7 @@ impl Layout {
             false => Lattice::new(
                 window,
                 chunk[1 + dim],
-                style == Style::Planar && dim + 1 == rank,
+                style.vector_axis(rank) == FIELD + dim,
             ),
         };
         let lattices: PerAxis<_> = conv.windows.iter().enumerate().map(lattice).collect();
@@ -178,7 +189,9 @@ impl Layout {
             Style::Direct if *row < lanes => *row,
             Style::Direct | Style::Depthwise => row.next_multiple_of(lanes),
             // Rows are read and written in whole vectors that may start anywhere.
-            Style::LongKernel | Style::Planar => (*row + lanes - 1).next_multiple_of(lanes),
+            Style::LongKernel | Style::Planar | Style::Filters => {
+                (*row + lanes - 1).next_multiple_of(lanes)
+            }
         };
         let (mut input, phase_stride) = lay_out(&padded, &input_order);
         if borrowed {
@@ -201,6 +214,7 @@ impl Layout {
             }
             Style::Depthwise => sizes[0] = sums_row,
             Style::Planar => {}
+            Style::Filters => sizes[1] = sizes[1].next_multiple_of(lanes),
         }
         let (weights, panel_stride) = lay_out(&sizes, &weights_order);
         let weights_len = panel_stride.saturating_mul(block[CHANNEL].div_ceil(sizes[1]));
@@ -245,7 +259,10 @@ impl Layout {
 
     /// The microkernel's rows in a block of these sizes.
     pub fn rows(&self, count: &[usize]) -> usize {
-        count[BATCH] * count[FIELD..].iter().product::<usize>()
+        match self.style {
+            Style::Filters => count[CHANNEL],
+            _ => count[BATCH] * count[FIELD..].iter().product::<usize>(),
+        }
     }
 
     /// The strides of the sums of a block, which are dense but for the padding of their rows.
@@ -278,7 +295,8 @@ impl Layout {
             if depth == 1 && weights_follow {
                 step = input as usize;
             }
-            if count[*axis] > 1 && !(weights_follow && input as usize == depth * step) {
+            let is_even = *axis < self.lattices.len() || self.phases() == 1;
+            if count[*axis] > 1 && !(is_even && weights_follow && input as usize == depth * step) {
                 break;
             }
             (outer, depth) = (rest, depth * count[*axis]);
@@ -291,6 +309,7 @@ impl Layout {
         let rank = self.lattices.len();
         let vectors = self.style.vector_axis(rank);
         match (self.style, rank) {
+            (Style::Filters, _) => [CHANNEL, vectors],
             (Style::Planar, 1) => [vectors; 2],
             (Style::Planar, _) => [vectors - 1, vectors],
             (_, 0) => [BATCH, vectors],
@@ -306,6 +325,7 @@ impl Layout {
                 (1..=MOST_CHUNKS).contains(&self.chunks(conv))
                     && self.even_rows(conv, &self.block) == self.rows(&self.block)
             }
+            Style::Filters => (1..=MOST_CHUNKS).contains(&self.chunks(conv)),
             Style::Planar | Style::Depthwise => {
                 axes[0] != axes[1] && self.chunk == conv.sum_shape()
             }

@@ -109,6 +109,15 @@ impl Region {
             .collect();
         Self { start, count }
     }
+
+    /// An index within the box, as one of the whole.
+    fn at(&self, index: &[usize]) -> Dims {
+        index
+            .iter()
+            .zip(&self.start)
+            .map(|(at, start)| at + start)
+            .collect()
+    }
 }
 
 impl Blocking {
@@ -123,8 +132,13 @@ impl Blocking {
             ..
         } = &plan.layout;
         let description = format!(
-            "{} in blocks of {block:?} outputs, summed in chunks of {chunk:?}, in {} tasks",
+            "{}{} in blocks of {block:?} outputs, summed in chunks of {chunk:?}, in {} tasks",
             style.method(),
+            if *style == Style::Filters {
+                " for several channels at once,"
+            } else {
+                ""
+            },
             plan.tasks
         );
         let packing = format!(

@@ -1,9 +1,10 @@
 //! Computes one block: stages its boxes, chunk by chunk, and hands them to a register kernel.
 
-use std::{iter, slice};
+use std::{iter, mem, slice};
 
 use smallvec::smallvec;
 use tremula_kernel::{Buffers, Finish, Product, Rows, Segment};
+use tremula_matmul::Block;
 
 use super::{Blocked, Delivery, Region, layout::Style};
 use crate::{
@@ -77,26 +78,15 @@ impl Blocked {
                 if !self.packed {
                     self.stage_weights(block, &chunk, buffers, weights);
                 }
+                let (boxes, turn) = ([input, weights], [accumulate, done == all_chunks]);
                 match layout.style {
                     Style::Direct | Style::LongKernel => {
-                        let is_last = done == all_chunks;
-                        self.multiply(
-                            block,
-                            &chunk,
-                            [input, weights],
-                            [accumulate, is_last],
-                            buffers,
-                            scratch,
-                        )
+                        self.multiply(block, &chunk, boxes, turn, buffers, scratch)
                     }
-                    Style::Planar | Style::Depthwise => self.slide(
-                        block,
-                        &chunk,
-                        [input, weights],
-                        accumulate,
-                        buffers,
-                        scratch,
-                    ),
+                    Style::Filters => self.filter(block, &chunk, boxes, turn, buffers, scratch),
+                    Style::Planar | Style::Depthwise => {
+                        self.slide(block, &chunk, boxes, accumulate, buffers, scratch)
+                    }
                 }
                 weights = weights.add(usize::from(self.packed) * layout.weights_len);
                 if all_chunks > MOST_CHUNKS && (done % MOST_CHUNKS == 0 || done == all_chunks) {
@@ -330,26 +320,100 @@ impl Blocked {
                     let mut corner = unravel(run * product.rows, &block.count, &pixels);
                     corner[GROUP] = group;
                     iter::zip(&mut corner, &block.start).for_each(|(at, start)| *at += start);
-                    let matrix = finisher.at(&buffers.operands[OUTPUT..], &corner);
-                    let output = matrix.output();
-                    (product.a_rows, product.c, product.c_stride) =
-                        (Rows::Listed(rows), output.at.cast(), output.strides[0]);
-                    product.finish = if is_last {
-                        matrix.finish()
-                    } else {
-                        Finish::default()
-                    };
-                    self.microkernel.run(&product);
-                    if is_last {
-                        matrix.complete(
-                            product.c,
-                            product.rows,
-                            product.columns,
-                            scratch.add(self.scratch.finisher),
-                        );
-                    }
+                    product.a_rows = Rows::Listed(rows);
+                    self.multiply_in_place(
+                        product,
+                        finisher.at(&buffers.operands[OUTPUT..], &corner),
+                        is_last,
+                        scratch,
+                    );
                 }
             }
+        }
+    }
+
+    /// Runs a product whose sums are a matrix of the output, and finishes them if it is their last.
+    unsafe fn multiply_in_place(
+        &self,
+        mut product: Product,
+        matrix: Block,
+        is_last: bool,
+        scratch: *mut u8,
+    ) {
+        let output = matrix.output();
+        (product.c, product.c_stride) = (output.at.cast(), output.strides[0]);
+        if is_last {
+            product.finish = matrix.finish();
+        }
+        // SAFETY: the caller vouches for the product and the matrix.
+        unsafe {
+            self.microkernel.run(&product);
+            if is_last {
+                matrix.complete(
+                    product.c,
+                    product.rows,
+                    product.columns,
+                    scratch.add(self.scratch.finisher),
+                );
+            }
+        }
+    }
+
+    /// Adds a chunk to the sums of a block, as the weights times each row of the input.
+    unsafe fn filter(
+        &self,
+        block: &Region,
+        chunk: &Region,
+        [input, weights]: [*const f32; 2],
+        [accumulate, is_last]: [bool; 2],
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) {
+        let (layout, mut lines) = (&self.layout, block.count.clone());
+        let ((outer, depth, b_step), sums) =
+            (layout.depth(&chunk.count), layout.sums(&block.count));
+        let [rows, columns] = layout
+            .tile_axes()
+            .map(|axis| mem::replace(&mut lines[axis], 1));
+        let swapped = |axis, at| {
+            let (input, weights) = layout.sum_offsets(axis, at);
+            (weights, input)
+        };
+        // SAFETY: as in `multiply`.
+        unsafe {
+            let segments = self.list(outer, chunk, swapped, scratch.add(self.scratch.segments));
+            for_each_index(&lines, |index| {
+                let product = Product {
+                    rows,
+                    columns,
+                    depth,
+                    segments,
+                    a: weights.add(index[GROUP] * layout.weights[0]),
+                    a_rows: Rows::Strided(1),
+                    a_step: layout.panel as isize,
+                    b: input.add(place(index, &layout.reach)),
+                    b_step: b_step as isize,
+                    b_panel: self.microkernel.panel as isize,
+                    c: scratch
+                        .add(self.scratch.sums)
+                        .cast::<f32>()
+                        .add(place(index, &sums)),
+                    c_stride: sums[CHANNEL] as isize,
+                    accumulate,
+                    fetch_result: true,
+                    ..Product::EMPTY
+                };
+                let Delivery::InPlace(finisher) = &self.delivery else {
+                    return self.microkernel.run(&product);
+                };
+                let corner = block.at(index);
+                self.multiply_in_place(
+                    product,
+                    finisher.at(&buffers.operands[OUTPUT..], &corner),
+                    is_last,
+                    scratch,
+                );
+            });
         }
     }
 
@@ -406,11 +470,7 @@ impl Blocked {
                     slide.sums = out.add(place(index, &sums));
                     return (self.slide)(&slide);
                 };
-                let corner: Dims = index
-                    .iter()
-                    .zip(&block.start)
-                    .map(|(at, start)| at + start)
-                    .collect();
+                let corner = block.at(index);
                 let plane = finisher.at(&buffers.operands[OUTPUT..], &corner);
                 let output = plane.output();
                 (slide.sums, slide.sums_row) = (output.at.cast(), output.strides[0]);

@@ -33,11 +33,12 @@ impl Blocking {
         let applies = |style: &Style| match style {
             Style::Direct | Style::Depthwise => true,
             Style::LongKernel => long_rows,
-            Style::Planar => !conv.windows.is_empty(),
+            Style::Planar | Style::Filters => !conv.windows.is_empty(),
         };
         let promises = |style: &Style| match style {
             Style::Direct | Style::LongKernel => true,
             Style::Planar => conv.out_channels < 4 * lanes || conv.in_channels < lanes,
+            Style::Filters => conv.out_channels > 2 && conv.output.strides.last() == Some(&1),
             Style::Depthwise => conv.groups > 1,
         };
         let styles = Style::ALL.into_iter().filter(applies);
@@ -197,9 +198,10 @@ impl<'a> Search<'a> {
         // An input that is read in place still has to come to the core.
         let mut each_chunk = cost::TASK + staging * if layout.borrowed { 0.3 } else { 1.0 };
         // The microkernel waits on arithmetic, so it hides the second-level cache.
-        let (arithmetic, exposed) = match self.style.vector_axis(conv.windows.len()) {
-            CHANNEL => (self.multiply(&layout), 0.6),
-            _ => (self.slide(&layout), 1.0),
+        let (arithmetic, exposed) = match self.style {
+            Style::Direct | Style::LongKernel => (self.multiply(&layout), 0.6),
+            Style::Filters => (self.filter(&layout), 0.6),
+            Style::Planar | Style::Depthwise => (self.slide(&layout), 1.0),
         };
         each_chunk +=
             exposed * cost::spill(machine, input + sums + weights) * (input + sums) / vector;
@@ -278,6 +280,19 @@ impl<'a> Search<'a> {
         let panel_spills = length.saturating_mul(layout.panel * 4) > self.machine.l1 * 3 / 4;
         let each_group = 70.0 + product * if panel_spills { 1.02 } else { 1.0 };
         layout.block[GROUP] as f64 * each_group + 6.0 * rows as f64 + 2.0 * segments as f64
+    }
+
+    fn filter(&self, layout: &Layout) -> f64 {
+        let (size, length) = (
+            layout.tile_axes().map(|axis| layout.block[axis]),
+            layout.chunk.iter().product::<usize>(),
+        );
+        let segments = length / layout.depth(&layout.chunk).1;
+        let lines =
+            layout.block.iter().map(|&it| it as f64).product::<f64>() / (size[0] * size[1]) as f64;
+        // Most taps load their vectors from across two cache lines.
+        lines * (120.0 + 1.05 * cost::product(self.machine, size, length, segments))
+            + 2.0 * segments as f64
     }
 
     fn slide(&self, layout: &Layout) -> f64 {
