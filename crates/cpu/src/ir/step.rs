@@ -109,6 +109,8 @@ pub struct Convolution {
     pub windows: Vec<Window>,
     pub method: CpuMethod,
     pub network_layer: bool,
+    /// How much of the first factor is expected not to be zero.
+    pub nonzero_percent: u8,
     pub epilogue: Epilogue,
     /// Convolutions with the same number came in one call, and may share a parallel region.
     pub call: Option<usize>,

@@ -274,6 +274,7 @@ impl Lowering<'_> {
             windows,
             method: recorded.options.cpu_method,
             network_layer: recorded.options.pass.is_network_layer(),
+            nonzero_percent: 100,
             epilogue: Epilogue::none(output.element_type()),
             call,
         };

@@ -13,6 +13,7 @@ mod overlaps;
 mod rows;
 mod together;
 mod versions;
+mod zeros;
 
 use tremula_kernel::Machine;
 
@@ -40,6 +41,9 @@ pub fn run(module: &mut Module, machine: &Machine, optimise: bool) {
     }
     module.steps.retain(|step| step.op != Op::Nothing);
     overlaps::separate(module);
+    if optimise {
+        zeros::expect(module);
+    }
     together::group(module);
     if optimise {
         rows::chain(module, machine);

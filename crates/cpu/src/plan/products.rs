@@ -62,7 +62,20 @@ pub fn plan(
             exact: !convolution.network_layer,
             method: Method::named(convolution.method.name()),
         };
-        let plan = Plan::new("matmul", tremula_matmul::plan(&matmul, machine), order);
+        let method = tremula_conv::Method::named(convolution.method.name());
+        let is_pinned = method == Some(tremula_conv::Method::Sparse);
+        let routine = (is_pinned || matmul.method.is_none())
+            .then(|| {
+                tremula_conv::plan_sparse_matmul(
+                    &matmul,
+                    convolution.nonzero_percent,
+                    is_pinned,
+                    machine,
+                )
+            })
+            .flatten()
+            .unwrap_or_else(|| tremula_matmul::plan(&matmul, machine));
+        let plan = Plan::new("matmul", routine, order);
         (plan.with_flops(output.count(), 2 * matmul.depth), packed)
     } else {
         let (input, weights) = (&inputs[0], &inputs[1]);
@@ -77,6 +90,7 @@ pub fn plan(
             output: operand(output),
             epilogue,
             constant_weights: changes_at_most(1, Change::Seldom),
+            nonzero_percent: convolution.nonzero_percent,
             exact: !convolution.network_layer,
             method: tremula_conv::Method::named(convolution.method.name()),
         };

@@ -82,6 +82,8 @@ choices! {
         Depthwise = "depthwise",
         /// Winograd's minimal filtering.
         Winograd = "winograd",
+        /// Skips the zeros of an input, such as a ReLU's, against constant weights.
+        Sparse = "sparse",
         /// Matmul on packed, cache-sized blocks.
         Packed = "packed",
         /// Matmul of few rows, which reads the right operand once where it lies.

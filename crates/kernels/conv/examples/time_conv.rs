@@ -1,8 +1,9 @@
 //! Times convolutions on the kernels alone, to check the cost model's choice against each method.
 //!
 //! `time_conv "64 64 56x56 k3 last" "128 128 56x56 k3 g32 planar"`: channels in and out and the
-//! field, then any of `nBATCH kKERNEL sSTRIDE dDILATION gGROUPS tTHREADS`, `last` for channels
-//! last with a bias and ReLU, `exact`, `varying` for weights that are not constant, and a method.
+//! field, then any of `nBATCH kKERNEL sSTRIDE dDILATION gGROUPS tTHREADS`, `zPERCENT` for
+//! zeros in the input, `last` for channels last with a bias and ReLU, `exact`, `varying` for weights
+//! that are not constant, and a method.
 
 use std::time::{Duration, Instant};
 
@@ -81,6 +82,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             operand([groups, out_channels, in_channels], |it| it.kernel, false),
             operand([batch, groups, out_channels], |it| it.output, last),
         ];
+        let zeros = number('z').unwrap_or(0).min(100);
+        for float in operands[0]
+            .1
+            .chunks_mut(4)
+            .filter(|_| fastrand::usize(..100) < zeros)
+        {
+            float.fill(0);
+        }
         let taps: usize = windows.iter().map(|it| it.output * it.kernel).product();
         let [input, weights, output] = operands.each_ref().map(|it| it.0.clone());
         let windows_len = windows.len();
@@ -95,6 +104,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             output,
             epilogue: last.then(|| bias_and_relu(out_channels, windows_len)),
             constant_weights: !words.contains(&"varying"),
+            nonzero_percent: 100 - zeros as u8,
             exact: words.contains(&"exact"),
             method: words.iter().find_map(|word| Method::named(word)),
         };

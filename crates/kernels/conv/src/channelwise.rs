@@ -4,7 +4,7 @@
 //! So little arithmetic meets each input that copying it would cost as much. Instead each block of
 //! outputs gets a table of pointers to its pixels, in which padding points to zeros.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use tremula_kernel::{Buffers, Kernel, Machine, Operand, Routine, Segment, share};
 use tremula_matmul::{Blocks, Finisher, Sums};
@@ -12,7 +12,7 @@ use tremula_types::ElementType;
 
 use crate::{
     cost,
-    index::{Carver, Dims, PerAxis, for_each_index, lay_out, odd_lines, place, unravel},
+    index::{Carver, Dims, PerAxis, for_each_index, lay_out, odd_lines, place, point, unravel},
     lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
     sliding::{self, Chain, Feed, Slide, SlideFn},
@@ -25,6 +25,9 @@ const MOST_ROWS: usize = 8;
 const MOST_POINTERS: usize = 1 << 16;
 /// The most channels in a block, which bounds the zeros that padding points to.
 const MOST_CHANNELS: usize = 4096;
+
+/// With fewer pixels than this, the pointwise layers on either side share out their channels.
+const FEW_PIXELS: usize = 128;
 
 /// A convolution that this method applies to, with each channel as a group of its own.
 pub struct Channelwise {
@@ -209,8 +212,21 @@ impl Plan {
         for dim in 0..rank {
             blocks[FIELD + dim] = shape[FIELD + dim].div_ceil(most_outputs(rank, dim));
         }
-        // A thread is best given the rows that it wrote in the layer before.
-        for (axis, most) in [(FIELD, shape[FIELD] / 3), (GROUP, channels / (2 * lanes))] {
+        // A thread is best given what it wrote in the layer before: some rows or, of a small field,
+        // some channels.
+        let is_small = shape.iter().product::<usize>() / channels < FEW_PIXELS
+            && channels >= 4 * lanes * machine.threads;
+        let mut cuts = [(FIELD, shape[FIELD] / 3), (GROUP, channels / (2 * lanes))];
+        let mut order: Dims = [BATCH, CHANNEL]
+            .into_iter()
+            .chain(FIELD..=along)
+            .chain([GROUP])
+            .collect();
+        if is_small {
+            cuts.reverse();
+            order.rotate_right(1);
+        }
+        for (axis, most) in cuts {
             let others = blocks.iter().product::<usize>() / blocks[axis];
             let wanted = (blocks[axis] * others)
                 .next_multiple_of(tasks)
@@ -227,7 +243,7 @@ impl Plan {
         };
         let finisher = Finisher::new(&conv.output, conv.epilogue.as_ref(), rows, machine);
         let mut carver = Carver::default();
-        carver.take::<f32>(channels.min(MOST_CHANNELS + 2 * lanes));
+        carver.take::<f32>(channels.min(MOST_CHANNELS + 4 * lanes));
         let scratch = Scratch {
             pointers: carver.take::<*const f32>(table_len),
             finisher: carver.take::<u8>(finisher.scratch_bytes()),
@@ -244,11 +260,7 @@ impl Plan {
                 },
             ),
             tasks: tasks.min(blocks.iter().product()),
-            order: [BATCH, CHANNEL]
-                .into_iter()
-                .chain(FIELD..=along)
-                .chain([GROUP])
-                .collect(),
+            order,
             conv,
             lattices,
             table,
@@ -297,7 +309,14 @@ impl Plan {
         // SAFETY: the caller vouches for a table of the largest box.
         unsafe {
             if dim + 1 == self.lattices.len() {
-                entries.for_each(|entry| to.add(entry).write(source(entry).unwrap_or(zeros)));
+                let line = slice::from_raw_parts_mut(to, entries.len());
+                point(
+                    line,
+                    pixels.map(|it| (it, stride)),
+                    (first, lattice.step),
+                    window.input,
+                    zeros,
+                );
             } else {
                 entries.for_each(|entry| {
                     self.fill(
@@ -337,7 +356,11 @@ impl Plan {
         let (conv, along) = (&self.conv, start.len() - 1);
         let mut count = conv.output_shape();
         for axis in 0..start.len() {
-            let grain = if axis == GROUP { self.lanes } else { 1 };
+            let grain = if axis == GROUP {
+                (2 * self.lanes).min(count[axis])
+            } else {
+                1
+            };
             let part = share(count[axis] / grain, self.blocks[axis], start[axis]);
             let end = if start[axis] + 1 == self.blocks[axis] {
                 count[axis]

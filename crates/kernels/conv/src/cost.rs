@@ -6,6 +6,8 @@
 
 use tremula_kernel::{Machine, Microkernel, TILE_ROWS};
 
+use crate::problem::Convolution;
+
 /// The most products summed in a row. Chunks are added afterwards, which keeps long sums accurate
 /// even where every term rounds the same way.
 pub const LONGEST_SUM: usize = 640;
@@ -21,6 +23,14 @@ pub const TASK: f64 = 400.0;
 /// Methods and orders of summation are chosen for this many threads, so that a result does not
 /// depend on how many there are.
 pub const NOMINAL_THREADS: usize = 2;
+
+/// The machine, with that many threads.
+pub fn nominal(machine: &Machine) -> Machine {
+    Machine {
+        threads: NOMINAL_THREADS,
+        ..*machine
+    }
+}
 
 /// A product on the microkernel, whose inner dimension has `segments` runs and `depth` in all.
 pub fn product(
@@ -40,6 +50,15 @@ pub fn product(
     let ragged = columns % kernel.panel;
     (columns / kernel.panel) as f64 * strip(kernel.panel)
         + if ragged > 0 { strip(ragged) } else { 0.0 }
+}
+
+/// Roughly what the matmul's methods take, on the team, over a convolution of one tap.
+pub fn matmul(conv: &Convolution, machine: &Machine) -> f64 {
+    let rows = conv.output_shape().iter().product::<usize>() / conv.groups / conv.out_channels;
+    let share = conv.groups as f64 / machine.threads as f64;
+    let arithmetic = share * product(machine, [rows, conv.out_channels], conv.in_channels, 1);
+    let bytes = share * 4.0 * conv.in_channels as f64 * conv.out_channels as f64;
+    TASK + with_weights(machine, arithmetic, [bytes; 2], 1.0, 0.0)
 }
 
 /// Moving a box between an operand and scratch. `row` is the length and the operand's stride of

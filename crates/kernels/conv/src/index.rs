@@ -57,6 +57,31 @@ pub unsafe fn tabulate<'a, T: Copy + Default + Add<Output = T>>(
     }
 }
 
+/// Points each entry of a line to a pixel, or to `zeros` where it lies outside `0..length`. The line
+/// starts at pixel `first` and takes every `step`th. `pixels` is pixel 0 and the stride, unless the
+/// whole line is padding.
+pub fn point(
+    line: &mut [*const f32],
+    pixels: Option<(*const f32, isize)>,
+    (first, step): (isize, usize),
+    length: usize,
+    zeros: *const f32,
+) {
+    let Some((origin, stride)) = pixels else {
+        return line.fill(zeros);
+    };
+    let mut pixel = origin.wrapping_offset(first.wrapping_mul(stride));
+    for entry in line.iter_mut() {
+        *entry = pixel;
+        pixel = pixel.wrapping_offset(stride.wrapping_mul(step as isize));
+    }
+    // Padding lies only at the ends, so most entries need no test.
+    let is_outside = |at: &usize| (at * step).wrapping_add_signed(first) >= length;
+    let before = (0..line.len()).take_while(is_outside).count();
+    let after = (before..line.len()).rev().take_while(is_outside);
+    (0..before).chain(after).for_each(|at| line[at] = zeros);
+}
+
 /// The strides of a box that is laid out in `order`, outermost first, and its whole size.
 pub fn lay_out(sizes: &[usize], order: &[usize]) -> (Dims, usize) {
     let mut strides: Dims = smallvec![0; sizes.len()];

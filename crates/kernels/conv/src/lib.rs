@@ -15,8 +15,9 @@ mod pieces;
 mod planner;
 mod problem;
 mod sliding;
+mod sparse;
 mod stage;
 mod winograd;
 
-pub use planner::plan;
+pub use planner::{plan, plan_sparse_matmul};
 pub use problem::{Convolution, Method};

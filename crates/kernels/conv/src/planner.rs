@@ -2,14 +2,15 @@
 
 use tremula_kernel::{Epilogue, Machine, Operand, Routine};
 use tremula_matmul::Matmul;
-use tremula_types::Window;
+use tremula_types::{ElementType, Window};
 
 use crate::{
     blocked::Blocking,
     channelwise::Channelwise,
-    cost::NOMINAL_THREADS,
+    cost,
     pieces::{self, Piece},
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, Method},
+    sparse::Sparse,
     winograd::Scheme,
 };
 
@@ -25,8 +26,7 @@ pub fn plan(conv: &Convolution, machine: &Machine) -> Routine {
         };
     }
     let planned = |piece: Piece| {
-        let routine =
-            as_matmul(&piece.conv, machine).unwrap_or_else(|| cheapest(&piece.conv, machine));
+        let routine = cheapest(&piece.conv, machine);
         (piece, routine)
     };
     let (zeros, pieces) = pieces::split(conv);
@@ -36,28 +36,99 @@ pub fn plan(conv: &Convolution, machine: &Machine) -> Routine {
     )
 }
 
-fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
-    let nominal = Machine {
-        threads: NOMINAL_THREADS,
-        ..*machine
+/// Plans a matmul by [`Method::Sparse`], if that applies and is pinned or likely to be the fastest.
+/// The routine's operands are those of [`tremula_matmul::plan`].
+pub fn plan_sparse_matmul(
+    matmul: &Matmul,
+    nonzero_percent: u8,
+    is_pinned: bool,
+    machine: &Machine,
+) -> Option<Routine> {
+    let Matmul { batch, b, .. } = matmul;
+    let (&[depth_stride, column_stride], shared) =
+        (b.strides.last_chunk()?, &b.strides[..batch.len()]);
+    let shares_b = batch
+        .iter()
+        .zip(shared)
+        .all(|(&size, &stride)| size == 1 || stride == 0);
+    if !shares_b || [b.ty, matmul.c.ty].contains(&ElementType::Double) {
+        return None;
+    }
+    // The batch and the rows are a field, in which each output reads one pixel.
+    let over = |operand: &Operand| {
+        let (field, channel) = operand.strides.split_at(batch.len() + 1);
+        Operand {
+            ty: operand.ty,
+            strides: [&[0, 0], channel, field].concat(),
+        }
     };
+    let field = batch.iter().chain([&matmul.rows]);
+    let conv = Convolution {
+        batch: 1,
+        groups: 1,
+        in_channels: matmul.depth,
+        out_channels: matmul.columns,
+        windows: field.map(|&size| Window::pointwise(size)).collect(),
+        input: over(&matmul.a),
+        weights: Operand {
+            ty: b.ty,
+            strides: [
+                vec![0, column_stride, depth_stride],
+                vec![0; batch.len() + 1],
+            ]
+            .concat(),
+        },
+        output: over(&matmul.c),
+        epilogue: matmul.epilogue.as_ref().map(|it| Epilogue {
+            formula: it.formula.clone(),
+            operands: it.operands.iter().map(over).collect(),
+        }),
+        constant_weights: matmul.constant[1],
+        nonzero_percent,
+        exact: matmul.exact,
+        method: is_pinned.then_some(Method::Sparse),
+    };
+    let nominal = cost::nominal(machine);
+    let sparse = Sparse::new(&conv, &nominal)?;
+    (is_pinned || sparse.cycles < cost::matmul(&conv, &nominal))
+        .then(|| sparse.routine(&conv, machine))
+}
+
+fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
+    let nominal = cost::nominal(machine);
     let allows = |method| conv.method.is_none_or(|pinned| pinned == method);
+    let sparse = match Sparse::new(conv, &nominal).filter(|_| allows(Method::Sparse)) {
+        Some(it) if conv.method.is_some() => return it.routine(conv, machine),
+        other => other,
+    };
+    let beats_matmul = |it: &Sparse| it.cycles < cost::matmul(conv, &nominal);
+    if !sparse.as_ref().is_some_and(beats_matmul)
+        && let Some(routine) = as_matmul(conv, machine)
+    {
+        return routine;
+    }
     let channelwise = match Channelwise::new(conv, &nominal).filter(|_| allows(Method::Depthwise)) {
         Some(it) if it.is_depthwise() || conv.method.is_some() => return it.routine(machine),
         other => other,
     };
-    let blocking = Blocking::best(conv, &nominal);
-    let channelwise = channelwise.filter(|it| it.cycles < blocking.cycles);
-    let to_beat = channelwise.as_ref().map_or(blocking.cycles, |it| it.cycles);
-    let scheme = allows(Method::Winograd)
+    let scheme = match allows(Method::Winograd)
         .then(|| Scheme::best(conv, &nominal))
-        .flatten();
-    match (
-        scheme.filter(|it| it.cycles < to_beat || conv.method.is_some()),
-        channelwise,
-    ) {
-        (Some(scheme), _) => scheme.routine(conv, machine),
-        (_, Some(channelwise)) => channelwise.routine(machine),
+        .flatten()
+    {
+        Some(it) if conv.method.is_some() => return it.routine(conv, machine),
+        other => other,
+    };
+    let blocking = Blocking::best(conv, &nominal);
+    let rivals = [
+        channelwise.as_ref().map(|it| it.cycles),
+        scheme.as_ref().map(|it| it.cycles),
+        sparse.as_ref().map(|it| it.cycles),
+    ];
+    let least = rivals.into_iter().flatten().fold(blocking.cycles, f64::min);
+    match (channelwise, scheme, sparse) {
+        (Some(it), ..) if it.cycles == least => it.routine(machine),
+        (_, Some(it), _) if it.cycles == least => it.routine(conv, machine),
+        (.., Some(it)) if it.cycles == least => it.routine(conv, machine),
         _ => blocking.routine(conv, machine),
     }
 }

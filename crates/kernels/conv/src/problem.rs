@@ -43,6 +43,8 @@ pub struct Convolution {
     pub epilogue: Option<Epilogue>,
     /// Whether the weights change so seldom that they may be packed ahead of the runs.
     pub constant_weights: bool,
+    /// How much of the input is expected not to be zero. It only steers the choice of method.
+    pub nonzero_percent: u8,
     /// Admits only methods that are exact on small integers.
     pub exact: bool,
     /// The method to use in place of the cost model's choice, wherever it applies.
@@ -60,15 +62,23 @@ pub enum Method {
     Depthwise,
     /// Multiplies transformed tiles, which takes fewer products. For fields of rank 1 to 3.
     Winograd,
+    /// Skips the zeros of the input. For floats with adjacent channels, and constant weights.
+    Sparse,
 }
 
 impl Method {
     /// Every method.
-    pub const ALL: [Self; 4] = [Self::Direct, Self::Planar, Self::Depthwise, Self::Winograd];
+    pub const ALL: [Self; 5] = [
+        Self::Direct,
+        Self::Planar,
+        Self::Depthwise,
+        Self::Winograd,
+        Self::Sparse,
+    ];
 
     /// The name that plans print.
     pub const fn name(self) -> &'static str {
-        ["direct", "planar", "depthwise", "winograd"][self as usize]
+        ["direct", "planar", "depthwise", "winograd", "sparse"][self as usize]
     }
 
     /// The method with this name, if there is one.

@@ -128,13 +128,9 @@ impl Scheme {
 
 impl Winograd {
     fn new(conv: &Convolution, scheme: Scheme, machine: &Machine) -> Self {
-        let nominal = Machine {
-            threads: crate::cost::NOMINAL_THREADS,
-            ..*machine
-        };
         let schedule = scheme
             .schedule(conv, machine)
-            .or_else(|| scheme.schedule(conv, &nominal));
+            .or_else(|| scheme.schedule(conv, &crate::cost::nominal(machine)));
         let (_, schedule) = schedule.expect("a scheme is chosen only if it has a schedule");
         let mut conv = conv.clone();
         for _ in conv.windows.len()..3 {

@@ -74,6 +74,7 @@ impl Case {
             output,
             epilogue: None,
             constant_weights: true,
+            nonzero_percent: 100,
             exact: true,
             method: None,
         };
@@ -87,6 +88,15 @@ impl Case {
             .shapes()
             .map(|shape| Operand::dense(ElementType::Float, &shape));
         case
+    }
+
+    /// Lays the input and the output out as inside a network.
+    pub fn with_channels_last(mut self) -> Self {
+        let [input, _, output] = self
+            .shapes()
+            .map(|shape| random_strides(&mut Rng::with_seed(0), &shape, true));
+        (self.conv.input.strides, self.conv.output.strides) = (input, output);
+        self
     }
 
     pub fn random(rng: &mut Rng) -> Self {

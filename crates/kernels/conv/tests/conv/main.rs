@@ -1,6 +1,7 @@
 //! Every method against a sum over [`Window::source`], at every level, on guarded buffers.
 
 mod case;
+mod sparse;
 
 use case::Case;
 use tremula_conv::Method;
@@ -31,7 +32,7 @@ fn every_method_is_exact_on_small_integers() {
     let mut rng = fastrand::Rng::with_seed(1);
     for round in 0..2000 {
         let mut case = Case::random(&mut rng);
-        case.conv.method = Method::ALL.get(round % 5).copied();
+        case.conv.method = Method::ALL.get(round % 6).copied();
         case.fill(|| f32::from(rng.i8(-2..=2)));
         let exact = case.exact();
         for mut machine in machines(rng.usize(1..5)) {

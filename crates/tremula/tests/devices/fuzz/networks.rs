@@ -104,7 +104,7 @@ impl Network {
         } else {
             1
         };
-        let outputs = pick(&[4, 13, 16, 24, 32, 64]);
+        let outputs = pick(&[4, 13, 16, 24, 32, 64, 96]);
         self.convolution(x, [groups, outputs, kernel])
     }
 

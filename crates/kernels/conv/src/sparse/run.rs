@@ -1,0 +1,291 @@
+//! Takes parts of the pixels through panels of the weights.
+
+use std::{ops::Range, slice};
+
+use tremula_kernel::{Buffers, Kernel, Machine, share};
+use tremula_matmul::{Blocks, Finisher, Sums};
+
+use super::{
+    FEW_ROWS, Sparse,
+    sweep::{self, LOOKAHEAD, NonzerosFn, Sweep, SweepFn},
+};
+use crate::{
+    cost,
+    index::{Carver, Dims, for_each_index, point, unravel},
+    problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT},
+};
+
+/// Its units of work are `[run, part, group, panel]`.
+pub struct Compute {
+    conv: Convolution,
+    sparse: Sparse,
+
+    parts: usize,
+    pub tasks: usize,
+    /// Each panel's output channels and kernel.
+    panels: Vec<(Range<usize>, SweepFn)>,
+    nonzeros: NonzerosFn,
+    lanes: usize,
+
+    finisher: Finisher,
+    in_place: Option<isize>,
+    scratch: Scratch,
+}
+
+/// Offsets in a task's scratch, which starts with the zeros that padding points to.
+struct Scratch {
+    pointers: usize,
+    running: usize,
+    sums: usize,
+    finisher: usize,
+    bytes: usize,
+}
+
+impl Compute {
+    pub fn new(
+        conv: &Convolution,
+        sparse: Sparse,
+        parts: usize,
+        cycles: f64,
+        machine: &Machine,
+    ) -> Self {
+        let (weights, rows, lanes) = (&sparse.weights, sparse.rows(parts), machine.level.lanes());
+        let axes = [sparse.axes[sparse.axes.len() - 1], CHANNEL];
+        let in_place = Finisher::in_place(&conv.output, axes, Sums::Finished);
+        let blocks = Blocks {
+            sums: Sums::Finished,
+            axes,
+            most: [rows, weights.panel(0).len()],
+            stride: in_place.unwrap_or(weights.stride(0) as isize),
+        };
+        let finisher = Finisher::new(&conv.output, conv.epilogue.as_ref(), blocks, machine);
+        let panel = |panel: usize| {
+            let columns = weights.panel(panel);
+            let kernel = sweep::kernel(machine.level, columns.len().div_ceil(lanes));
+            (columns, kernel)
+        };
+        let mut carver = Carver::default();
+        carver.take::<f32>(conv.in_channels);
+        let scratch = Scratch {
+            pointers: carver.take::<*const f32>(weights.taps * (rows + 1) + LOOKAHEAD),
+            running: carver.take::<f32>(rows * weights.stride(0)),
+            sums: carver.take::<f32>(usize::from(in_place.is_none()) * rows * weights.stride(0)),
+            finisher: carver.take::<u8>(finisher.scratch_bytes()),
+            bytes: carver.bytes,
+        };
+        let units = sparse.runs * parts * conv.groups * weights.panels;
+        Self {
+            conv: conv.clone(),
+            parts,
+            tasks: units.min(cost::tasks(cycles, machine)),
+            panels: (0..weights.panels).map(panel).collect(),
+            nonzeros: sweep::nonzeros_kernel(machine.level),
+            lanes,
+
+            finisher,
+            in_place,
+            scratch,
+            sparse,
+        }
+    }
+
+    /// Lists, tap by tap, where the input of each of these pixels starts. Zeros make up a pair.
+    unsafe fn list(&self, group: usize, pixels: Range<usize>, buffers: &Buffers, scratch: *mut u8) {
+        let (conv, shape, rows) = (&self.conv, self.conv.output_shape(), pixels.len());
+        let (strides, zeros) = (&conv.input.strides, scratch.cast_const().cast::<f32>());
+        let (along, line) = (
+            self.sparse.axes[self.sparse.axes.len() - 1],
+            rows.next_multiple_of(2),
+        );
+        let along_window = along.checked_sub(FIELD).map(|dim| &conv.windows[dim]);
+        let (step, length) = along_window.map_or((1, conv.batch), |it| (it.stride, it.input));
+        // SAFETY: the scratch was carved for the table of the largest part.
+        let table = unsafe {
+            let table = scratch.add(self.scratch.pointers).cast::<*const f32>();
+            slice::from_raw_parts_mut(table, self.sparse.weights.taps * line + LOOKAHEAD)
+        };
+        table
+            .iter_mut()
+            .skip(line - 1)
+            .step_by(line)
+            .for_each(|last| *last = zeros);
+        let (mut done, kernel) = (0, conv.sum_shape());
+        while done < rows {
+            let first = unravel(pixels.start + done, &shape, &self.sparse.axes);
+            let count = (shape[along] - first[along]).min(rows - done);
+            let outer = [
+                (GROUP, group),
+                (BATCH, if along == BATCH { 0 } else { first[BATCH] }),
+            ];
+            let sample: isize = outer
+                .map(|(axis, at)| at as isize * strides[axis])
+                .iter()
+                .sum();
+            let mut lines = table[done..].chunks_mut(line);
+            for_each_index(&kernel[1..], |taps| {
+                let (mut offset, mut is_inside, mut start) = (sample, true, first[BATCH] as isize);
+                for (axis, (window, tap)) in (FIELD..).zip(conv.windows.iter().zip(taps)) {
+                    let at = (first[axis] * window.stride + tap * window.dilation) as isize
+                        - window.padding;
+                    if axis == along {
+                        start = at;
+                    } else {
+                        offset = offset.wrapping_add(at.wrapping_mul(strides[axis]));
+                        is_inside &= (at as usize) < window.input;
+                    }
+                }
+                let origin = buffers.operands[INPUT]
+                    .cast_const()
+                    .cast::<f32>()
+                    .wrapping_offset(offset);
+                let line = &mut lines.next().expect("each tap has a line")[..count];
+                point(
+                    line,
+                    is_inside.then_some((origin, strides[along])),
+                    (start, step),
+                    length,
+                    zeros,
+                );
+            });
+            done += count;
+        }
+        let end = table.len() - LOOKAHEAD;
+        table[end..].fill(zeros);
+    }
+
+    /// Computes one panel for the listed pixels, the first of which is at `corner` of the output.
+    /// It ends by fetching the start of the panel `following`, which counts through all the groups.
+    unsafe fn multiply(
+        &self,
+        corner: &mut Dims,
+        rows: usize,
+        [panel, following]: [usize; 2],
+        buffers: &Buffers,
+        scratch: *mut u8,
+    ) {
+        let (weights, (columns, kernel)) = (&self.sparse.weights, &self.panels[panel]);
+        let (group, stride, line) = (
+            corner[GROUP],
+            weights.stride(panel),
+            rows.next_multiple_of(2),
+        );
+        corner[CHANNEL] = columns.start;
+        let target = self.finisher.at(&buffers.operands[OUTPUT..], corner);
+        // SAFETY: the table lists these pixels, the scratch was carved for their sums, and no other
+        // task has these outputs.
+        unsafe {
+            let table = scratch.add(self.scratch.pointers).cast::<*const f32>();
+            let pixels =
+                |tap: usize| slice::from_raw_parts(table.add(tap * line), line + LOOKAHEAD);
+            let running = scratch.add(self.scratch.running).cast::<f32>();
+            let (mut block_start, unskippable) = (
+                weights.start(buffers, group, panel),
+                weights.unskippable(buffers, group, panel),
+            );
+            let (mut slab, mut tap) = (0, 0);
+            for block in 0..weights.blocks() {
+                let channels = weights.slab(slab);
+                let mut sweep = Sweep {
+                    pixels: pixels(tap),
+                    channel: channels.start,
+                    depth: channels.len(),
+                    rows,
+                    weights: block_start,
+                    unskippable: unskippable.add(block).read(),
+                    ahead: (block_start.add(weights.depth * stride), 0),
+                    earlier: (block > 0).then_some(running),
+                    sums: running,
+                    sums_row: stride as isize,
+                    last: (columns.len() - 1) % self.lanes + 1,
+                    finish: None,
+                };
+                (slab, tap) = if tap + 1 < weights.taps {
+                    (slab, tap + 1)
+                } else {
+                    (slab + 1, 0)
+                };
+                if slab == weights.slabs {
+                    (slab, sweep.finish) = (0, Some(target.finish()));
+                    sweep.ahead.0 = weights.start(
+                        buffers,
+                        following / weights.panels,
+                        following % weights.panels,
+                    );
+                    (sweep.sums, sweep.sums_row) = match self.in_place {
+                        Some(stride) => (target.output().at.cast(), stride),
+                        None => (
+                            scratch.add(self.scratch.sums).cast(),
+                            weights.stride(0) as isize,
+                        ),
+                    };
+                }
+                let next = weights.slab(slab);
+                sweep.ahead.1 = match rows <= FEW_ROWS {
+                    true => pixels(tap)[..rows].iter().fold(0, |any, pixel| {
+                        any | (self.nonzeros)(pixel.add(next.start), next.len())
+                    }),
+                    false => sweep::first_bits(next.len()),
+                };
+                kernel(&sweep);
+                block_start = block_start.add(weights.depth * stride);
+                if sweep.finish.is_some() {
+                    target.complete(
+                        sweep.sums,
+                        rows,
+                        columns.len(),
+                        scratch.add(self.scratch.finisher),
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Compute {
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch.bytes
+    }
+
+    fn listing(&self) -> Option<String> {
+        self.finisher.listing()
+    }
+
+    unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
+        let Sparse {
+            run,
+            runs,
+            ref axes,
+            ..
+        } = self.sparse;
+        let (panels, shape) = (self.panels.len(), self.conv.output_shape());
+        let all_panels = self.conv.groups * panels;
+        let units = share(runs * self.parts * all_panels, self.tasks, task);
+        // SAFETY: the zeros come before the pointers, and the contract is passed on.
+        unsafe {
+            scratch.write_bytes(0, self.scratch.pointers);
+            for unit in units.clone() {
+                let (part, group, panel) =
+                    (unit / all_panels, unit % all_panels / panels, unit % panels);
+                let pairs = share(run.div_ceil(2), self.parts, part % self.parts);
+                let within = 2 * pairs.start..run.min(2 * pairs.end);
+                let first = part / self.parts * run + within.start;
+                if panel == 0 || unit == units.start {
+                    self.list(group, first..first + within.len(), buffers, scratch);
+                }
+                let mut corner = unravel(first, &shape, axes);
+                corner[GROUP] = group;
+                self.multiply(
+                    &mut corner,
+                    within.len(),
+                    [panel, (unit + 1) % all_panels],
+                    buffers,
+                    scratch,
+                );
+            }
+        }
+    }
+}
