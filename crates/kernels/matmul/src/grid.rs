@@ -201,8 +201,10 @@ fn cut(shape: &Shape, grain: &Grain, copies: usize, threads: usize) -> [usize; 2
     });
     let time = |&[down, across]: &[usize; 2]| {
         let rows = shape.rows.div_ceil(down);
-        let columns = shape.columns.min(panels.div_ceil(across) * grain.panel);
-        (copies * down * across).div_ceil(threads) * (rows + grain.edge) * (columns + EDGE)
+        let widest = shape.columns.min(panels.div_ceil(across) * grain.panel);
+        // A thread's parts are neighbours, so each whole row of them has both the wide and the narrow.
+        let each = (copies * down * across).div_ceil(threads);
+        (rows + grain.edge) * (each / across * shape.columns + each % across * widest + each * EDGE)
     };
     choices.min_by_key(time).expect("the shape is not empty")
 }
