@@ -16,7 +16,7 @@ const PARTS: RangeInclusive<usize> = 4..=16;
 /// Partial results cross between cores, so wide rows are cut into fewer parts.
 const PARTIAL_BYTES: usize = 16 << 10;
 /// Fewer rows than this are not worth another pass to cut.
-const LEAST_CUT_ROWS: usize = 256;
+const LEAST_CUT_ROWS: usize = 128;
 const LEAST_PART_BYTES: usize = 64 << 10;
 /// The widest run of results that counts as one piece of work.
 const WIDE_BYTES: usize = 4096;
@@ -156,8 +156,7 @@ fn along_rows(job: &mut Job, inner: Axis) -> Choice {
 
 fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Axis>) -> Choice {
     let element = job.places[leader].ty.size();
-    let touch =
-        |rows: &Axis| reach(rows, leader) == width * element && rows.size >= LEAST_CUT_ROWS / 2;
+    let touch = |rows: &Axis| reach(rows, leader) == width * element && rows.size >= LEAST_CUT_ROWS;
     let abreast = match job.reduced.last() {
         Some(rows) if width < WIDE_ROW && touch(rows) => {
             let wanted = WIDE_ROW.div_ceil(width).next_power_of_two();
@@ -165,7 +164,7 @@ fn down_columns(job: &mut Job, leader: usize, width: usize, mut deferred: Vec<Ax
             let least_depth = if width < 2 * LONG_ROW {
                 16
             } else {
-                LEAST_CUT_ROWS / 2
+                LEAST_CUT_ROWS
             };
             wanted.min(1 << (rows.size / least_depth).ilog2())
         }
