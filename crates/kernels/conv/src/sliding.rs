@@ -3,7 +3,9 @@
 //! A tile is a column of outputs. Where a tap of one meets the same input as the tap before it of
 //! the next, the taps form a chain, and each input is loaded once for the whole chain.
 
-use tremula_kernel::{Finish, Level, Segment, Tile, for_level, opaque, prelude::*, unroll};
+use tremula_kernel::{
+    Finish, Level, Segment, Tile, for_level, instances, opaque, prelude::*, unroll,
+};
 
 use crate::lattice::Lattice;
 
@@ -150,13 +152,7 @@ unsafe fn columns<S: Isa, const FEED: u8, const VECTORS: usize>(slide: &Slide, s
     macro_rules! by_height {
         ($taps:literal, $stride:literal) => {
             &const {
-                [
-                    strip::<S, FEED, 8, VECTORS, $taps, $stride> as StripFn,
-                    strip::<S, FEED, 7, VECTORS, $taps, $stride>,
-                    strip::<S, FEED, 4, VECTORS, $taps, $stride>,
-                    strip::<S, FEED, 2, VECTORS, $taps, $stride>,
-                    strip::<S, FEED, 1, VECTORS, $taps, $stride>,
-                ]
+                instances!(ROWS in [8, 7, 4, 2, 1] => strip::<S, FEED, ROWS, VECTORS, $taps, $stride> as StripFn)
             }
         };
     }

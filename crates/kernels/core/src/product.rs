@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use crate::{Isa, Level, Tile, for_level, opaque, prefetch};
+use crate::{Isa, Level, Tile, for_level, instances, opaque, prefetch};
 
 /// Rows of the register tile. With two vectors a row it fills 16 registers, and with four, 32.
 pub const TILE_ROWS: usize = 6;
@@ -152,22 +152,7 @@ impl Microkernel {
     }
 
     const fn new<S: Isa>() -> Self {
-        const fn heights<S: Isa, const VECTORS: usize>() -> [StripFn; TILE_ROWS] {
-            [
-                strip::<S, 1, VECTORS>,
-                strip::<S, 2, VECTORS>,
-                strip::<S, 3, VECTORS>,
-                strip::<S, 4, VECTORS>,
-                strip::<S, 5, VECTORS>,
-                strip::<S, 6, VECTORS>,
-            ]
-        }
-        let strips = [
-            heights::<S, 1>(),
-            heights::<S, 2>(),
-            heights::<S, 3>(),
-            heights::<S, 4>(),
-        ];
+        let strips = instances!(VECTORS in [1, 2, 3, 4] => instances!(ROWS in [1, 2, 3, 4, 5, 6] => strip::<S, ROWS, VECTORS> as StripFn));
         Self {
             lanes: S::LANES,
             panel: S::LANES * tile_vectors::<S>(),

@@ -28,6 +28,18 @@ macro_rules! unroll {
     }};
 }
 
+/// A table of a kernel for each of some constants, such as the heights of a tile:
+/// `instances!(ROWS in [1, 2, 3] => strip::<S, ROWS>)`.
+#[macro_export]
+macro_rules! instances {
+    ($name:ident in [$($value:literal),*] => $kernel:expr) => {
+        [$({
+            const $name: usize = $value;
+            $kernel
+        }),*]
+    };
+}
+
 impl<S: Isa, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     /// All zeros.
     #[inline(always)]

@@ -1,7 +1,9 @@
 //! The register kernel: each pixel adds up the rows of weights that its nonzero channels select.
 //! Pixels go in pairs, which load the rows that both select only once.
 
-use tremula_kernel::{Finish, Level, Tile, for_level, opaque, prefetch, prelude::*, unroll};
+use tremula_kernel::{
+    Finish, Level, Tile, for_level, instances, opaque, prefetch, prelude::*, unroll,
+};
 
 /// The most input channels in a block of weights: one for each bit of a mask.
 pub const MOST_DEPTH: usize = u64::BITS as usize;
@@ -54,12 +56,9 @@ pub const fn widest(level: Level) -> usize {
 
 /// The kernel for panels of so many vectors.
 pub fn kernel(level: Level, vectors: usize) -> SweepFn {
-    macro_rules! by_width {
-        ($($vectors:literal)*) => {
-            for_level!(level, S => [$(sweep::<S, $vectors> as SweepFn),*])
-        };
-    }
-    by_width!(1 2 3 4 5 6 7 8 9 10)[vectors - 1]
+    for_level!(level, S => {
+        instances!(VECTORS in [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] => sweep::<S, VECTORS> as SweepFn)[vectors - 1]
+    })
 }
 
 pub fn nonzeros_kernel(level: Level) -> NonzerosFn {

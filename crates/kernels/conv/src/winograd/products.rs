@@ -4,7 +4,7 @@
 //! has few tiles to spend them on. So they may be held untransformed along the innermost
 //! dimension: a point's weight is then a polynomial in the taps, evaluated in registers.
 
-use tremula_kernel::{Level, Tile, for_level, prefetch, prelude::*, unroll};
+use tremula_kernel::{Level, Tile, for_level, instances, prefetch, prelude::*, unroll};
 
 use crate::index::odd_lines;
 
@@ -125,12 +125,9 @@ impl PointKernel {
 }
 
 const fn panels<S: Isa, const TERMS: usize>() -> [[StripFn; MOST_HEIGHT]; PANEL_VECTORS] {
-    macro_rules! by_height {
-        ($($rows:literal)*) => {
-            [[$(strip::<S, $rows, 1, TERMS>),*], [$(strip::<S, $rows, 2, TERMS>),*]]
-        };
-    }
-    by_height!(1 2 3 4 5 6 7 8 9 10 11 12 13 14)
+    instances!(VECTORS in [1, 2] => instances!(ROWS in [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14] => {
+        strip::<S, ROWS, VECTORS, TERMS> as StripFn
+    }))
 }
 
 /// Computes so many register tiles, and moves the product past them.

@@ -202,6 +202,15 @@ pub trait Isa: Simd {
         Self::f32s::from_bits(value.to_bits().swizzle_dyn_within_blocks(bytes.to_bytes()))
     }
 
+    /// Gives each lane the one that `sources` names among those of both vectors.
+    #[inline(always)]
+    fn shuffle_pair(self, values: [Vector<Self>; 2], sources: Self::u32s) -> Vector<Self> {
+        Self::f32s::from_fn(self, |lane| {
+            let source = sources[lane] as usize;
+            values[source / Self::LANES % 2][source % Self::LANES]
+        })
+    }
+
     /// Raises each lane to `low`, then lowers it to `high`. A NaN passes.
     #[inline(always)]
     fn clamp(self, value: Vector<Self>, low: Vector<Self>, high: Vector<Self>) -> Vector<Self> {

@@ -154,6 +154,12 @@ impl Isa for Avx512 {
     const LEVEL: Level = Level::Avx512;
 
     #[inline(always)]
+    fn shuffle_pair(self, [low, high]: [Vector<Self>; 2], sources: Self::u32s) -> Vector<Self> {
+        // SAFETY: the token proves the instruction set, and no memory is touched.
+        unsafe { _mm512_permutex2var_ps(low.into(), sources.into(), high.into()) }.simd_into(self)
+    }
+
+    #[inline(always)]
     fn shuffle(self, value: Vector<Self>, sources: Self::u32s) -> Vector<Self> {
         // SAFETY: the token proves the instruction set, and no memory is touched.
         unsafe { _mm512_permutexvar_ps(sources.into(), value.into()) }.simd_into(self)

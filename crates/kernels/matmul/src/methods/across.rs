@@ -2,8 +2,8 @@
 //! columns. That suits a B that is in the cache, and an A and a C that are not.
 
 use tremula_kernel::{
-    Fetch, Level, Microkernel, Product, Rows, TILE_ROWS, Tile, for_level, opaque, prelude::*,
-    unroll,
+    Fetch, Level, Microkernel, Product, Rows, TILE_ROWS, Tile, for_level, instances, opaque,
+    prelude::*, unroll,
 };
 
 /// Steps between turns at fetching. Many lines at once would stall the tile.
@@ -20,19 +20,11 @@ pub struct Across {
 
 impl Across {
     pub fn of(level: Level) -> Self {
-        fn strips<S: Isa, const VECTORS: usize>() -> [StripFn; TILE_ROWS] {
-            [
-                strip::<S, 1, VECTORS>,
-                strip::<S, 2, VECTORS>,
-                strip::<S, 3, VECTORS>,
-                strip::<S, 4, VECTORS>,
-                strip::<S, 5, VECTORS>,
-                strip::<S, 6, VECTORS>,
-            ]
-        }
         Self {
             kernel: Microkernel::of(level),
-            strips: for_level!(level, S => strips::<S, { S::LEVEL.registers() / 8 }>()),
+            strips: for_level!(level, S => {
+             instances!(ROWS in [1, 2, 3, 4, 5, 6] => strip::<S, ROWS, { S::LEVEL.registers() / 8 }> as StripFn)
+            }),
         }
     }
 

@@ -4,7 +4,8 @@
 //! once. A finished tile is folded: the lanes of each column are added together.
 
 use tremula_kernel::{
-    Level, Product, TILE_ROWS, Tile, for_level, opaque, prefetch_near, prelude::*, share, unroll,
+    Level, Product, TILE_ROWS, Tile, for_level, instances, opaque, prefetch_near, prelude::*,
+    share, unroll,
 };
 
 use super::cost;
@@ -41,21 +42,15 @@ pub struct Folded {
 impl Folded {
     /// `None` where a vector has no more lanes than columns.
     pub fn of(level: Level) -> Option<Self> {
-        fn heights<S: Isa, const VECTORS: usize>() -> [StripFn; TILE_ROWS] {
-            [
-                strip::<S, 1, VECTORS>,
-                strip::<S, 2, VECTORS>,
-                strip::<S, 3, VECTORS>,
-                strip::<S, 4, VECTORS>,
-                strip::<S, 5, VECTORS>,
-                strip::<S, 6, VECTORS>,
-            ]
-        }
-        (level.lanes() > COLUMNS).then(|| for_level!(level, S => Self {
-            lanes: S::LANES,
-            strips: [heights::<S, 1>(), heights::<S, 2>(), heights::<S, 3>(), heights::<S, 4>()],
-            interleave: interleave::<S>,
-        }))
+        (level.lanes() > COLUMNS).then(|| {
+            for_level!(level, S => Self {
+                lanes: S::LANES,
+                strips: instances!(VECTORS in [1, 2, 3, 4] => {
+                    instances!(ROWS in [1, 2, 3, 4, 5, 6] => strip::<S, ROWS, VECTORS> as StripFn)
+                }),
+                interleave: interleave::<S>,
+            })
+        })
     }
 
     /// The depths in a vector.

@@ -1,7 +1,7 @@
 //! For few rows, where reading B is most of the cost. A few of its rows are read side by side, each
 //! element once. They are widened and held in registers while the rows of the sums pass by.
 
-use tremula_kernel::{Machine, Routine, for_level, prelude::*, unroll, with_codec};
+use tremula_kernel::{Machine, Routine, for_level, prefetch_near, prelude::*, unroll, with_codec};
 
 use super::{Candidate, blocks, cost, float_bytes};
 use crate::{
@@ -26,11 +26,14 @@ struct Stretch {
     running: *mut f32,
     /// Whether the job's sums hold earlier stretches.
     accumulate: bool,
+    ahead: usize,
 }
 
 pub struct Stream {
     kernel: unsafe fn(&Stretch),
     copy_a: bool,
+    /// Bytes to prefetch B ahead by, or zero.
+    ahead: usize,
     /// Floats in the running sums.
     running: usize,
     grain: Grain,
@@ -76,6 +79,7 @@ impl Stream {
         Some(Self {
             kernel: for_level!(machine.level, S => sum::<S>),
             copy_a,
+            ahead: ahead(shape, machine),
             running: height * most_columns.min(columns.next_multiple_of(panel)),
             grain: Grain {
                 most: [height, most_columns],
@@ -88,6 +92,25 @@ impl Stream {
             cycles: shape.products() as f64 * (each + cost::output(shape)),
             copier: Copier::of(machine.level),
         })
+    }
+}
+
+/// The processor's own prefetchers do best, with two exceptions. A lone row of floats can outrun them
+/// in the last-level cache, and the arithmetic of several rows keeps them from covering memory's delay.
+fn ahead(shape: &Shape, machine: &Machine) -> usize {
+    let own =
+        shape.products() as f64 * shape.depth as f64 * (shape.columns * shape.b.ty.size()) as f64;
+    let bytes = (own as usize).max(if shape.b.constant {
+        machine.constant_bytes
+    } else {
+        0
+    });
+    match shape.rows {
+        1 if shape.b.is_float_rows() && (4 * machine.l2..machine.l3 * 3 / 4).contains(&bytes) => {
+            1024
+        }
+        2.. if bytes > machine.l3 => 1536,
+        _ => 0,
     }
 }
 
@@ -140,6 +163,7 @@ impl Multiplier for Stream {
                     job,
                     running,
                     accumulate: start > 0,
+                    ahead: self.ahead,
                 });
             }
             job.complete(job.sums, [0, 0], [job.rows, job.columns]);
@@ -190,7 +214,7 @@ unsafe fn sweeps<S: Isa, C: Codec, const COUNT: usize>(
                 } = stretch.job;
                 let lone = COUNT == LONE_STREAMS;
                 let (rows, gap, advance) = if lone { (1, gap, 1) } else { (rows, 1, COUNT) };
-                let apart = gap as isize * b.strides[0];
+                let (apart, ahead) = (gap as isize * b.strides[0], stretch.ahead);
                 for first in numbers.map(|number| number * advance) {
                     let factors = a.at.cast::<f32>().add(first);
                     let mut from =
@@ -217,6 +241,12 @@ unsafe fn sweeps<S: Isa, C: Codec, const COUNT: usize>(
                         };
                     }
                     for _ in 0..columns / (2 * S::LANES) {
+                        if ahead > 0 {
+                            let lines = (2 * S::LANES * size_of::<C::Element>()).div_ceil(64);
+                            unroll!(stream < COUNT => for line in 0..lines {
+                                prefetch_near(from.offset(stream as isize * apart).wrapping_byte_add(ahead + 64 * line));
+                            });
+                        }
                         step!(|at, vector| codec.load(simd, at));
                         from = from.wrapping_add(2 * S::LANES);
                     }

@@ -115,6 +115,29 @@ pub fn problem(rng: &mut Rng, most_work: usize) -> Matmul {
 }
 
 #[test]
+fn tiny_products_of_every_size_agree_with_the_definition() {
+    let mut rng = Rng::with_seed(0);
+    for machine in machines(2) {
+        for seed in 0..9 * 9 * 9 {
+            let size = [seed / 81, seed / 9 % 9, seed % 9].map(|it| it + 1);
+            let mut matmul = dense(&[[1, 2, 37, 130][rng.usize(..4)]], size);
+            match rng.u8(..8) {
+                0 => matmul.a.strides[0] = 0,
+                1 => matmul.b.strides[0] += 3,
+                2 => matmul.c.strides[0] += 1,
+                3 => {
+                    matmul.c.strides =
+                        vec![(size[0] * (size[2] + 1)) as isize, size[2] as isize + 1, 1]
+                }
+                4 => (matmul.a.ty, matmul.c.ty) = (ElementType::Half, ElementType::Half),
+                _ => {}
+            }
+            assert_exact(&matmul, &machine, seed as u64);
+        }
+    }
+}
+
+#[test]
 fn every_method_agrees_with_the_definition() {
     for machine in machines(1) {
         let (mut used, mut folded) = (HashSet::new(), 0);

@@ -1,6 +1,8 @@
 //! The register tiles, which take the depth three steps at a time: one pair, and one plain step.
 
-use tremula_kernel::{Level, Product, Tile, for_level, opaque, prefetch, prelude::*, unroll};
+use tremula_kernel::{
+    Level, Product, Tile, for_level, instances, opaque, prefetch, prelude::*, unroll,
+};
 
 use super::{MOST_DEPTH, PANEL_VECTORS, left::RowNotes, right::PanelNotes};
 
@@ -54,24 +56,12 @@ pub struct Tiles {
 
 impl Tiles {
     pub fn of(level: Level) -> Self {
-        fn heights<S: Isa, const VECTORS: usize>() -> [StripFn; MOST_HEIGHT] {
-            [
-                strip::<S, 1, VECTORS>,
-                strip::<S, 2, VECTORS>,
-                strip::<S, 3, VECTORS>,
-                strip::<S, 4, VECTORS>,
-                strip::<S, 5, VECTORS>,
-                strip::<S, 6, VECTORS>,
-                strip::<S, 7, VECTORS>,
-                strip::<S, 8, VECTORS>,
-                strip::<S, 9, VECTORS>,
-                strip::<S, 10, VECTORS>,
-            ]
-        }
         Self {
             lanes: level.lanes(),
             height: height(level),
-            strips: for_level!(level, S => [heights::<S, 1>(), heights::<S, 2>()]),
+            strips: for_level!(level, S => instances!(VECTORS in [1, 2] => {
+                instances!(ROWS in [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] => strip::<S, ROWS, VECTORS> as StripFn)
+            })),
         }
     }
 
@@ -219,7 +209,7 @@ unsafe fn add_terms<S: Isa, const ROWS: usize, const VECTORS: usize>(
                         *sum = simd.accumulate(*sum, a0 + b1[vector], a1 + b0[vector]);
                     });
                     // Plain steps between the pairs keep all the pipes busy.
-if row >= LAG {
+                    if row >= LAG {
                         plain_step!(row - LAG, last, b2);
                     }
                 });
