@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -41,7 +42,20 @@ pub struct Slab {
     pub _ingredients: Vec<Bytes>,
 }
 
-type Entries = FxHashMap<Recipe, (Weak<Slab>, usize)>;
+/// One result within a slab. Its memory goes with it, though other loads may keep its neighbours.
+pub struct Piece {
+    pub slab: Arc<Slab>,
+    pub bytes: Range<usize>,
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        // SAFETY: the pieces of a slab lie apart, and whatever reads one holds it.
+        unsafe { self.slab.memory.release(self.bytes.clone()) };
+    }
+}
+
+type Entries = FxHashMap<Recipe, Weak<Piece>>;
 
 /// Lets compilations that use the same constants share what they pack or fold from them.
 ///
@@ -63,26 +77,18 @@ impl WeightCache {
         self.bytes_added.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn find(&self, recipe: Recipe) -> Option<(Arc<Slab>, usize)> {
-        let entries = self.entries();
-        let (slab, offset) = entries.get(&recipe)?;
-        Some((slab.upgrade()?, *offset))
+    pub(crate) fn find(&self, recipe: Recipe) -> Option<Arc<Piece>> {
+        self.entries().get(&recipe)?.upgrade()
     }
 
-    pub(crate) fn add(
-        &self,
-        slab: &Arc<Slab>,
-        bytes: usize,
-        offsets: impl IntoIterator<Item = (Recipe, usize)>,
-    ) {
-        self.bytes_added.fetch_add(bytes, Ordering::Relaxed);
+    pub(crate) fn add(&self, pieces: &FxHashMap<Recipe, Arc<Piece>>) {
         let mut entries = self.entries();
-        entries.retain(|_, (slab, _)| slab.strong_count() > 0);
-        entries.extend(
-            offsets
-                .into_iter()
-                .map(|(recipe, offset)| (recipe, (Arc::downgrade(slab), offset))),
-        );
+        entries.retain(|_, piece| piece.strong_count() > 0);
+        for (&recipe, piece) in pieces {
+            self.bytes_added
+                .fetch_add(piece.bytes.len(), Ordering::Relaxed);
+            entries.insert(recipe, Arc::downgrade(piece));
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tremula_graph::{Bytes, Result};
 use tremula_kernel::Buffers;
 
-use crate::cache::{Recipe, Slab};
+use crate::cache::{Piece, Recipe, Slab};
 use crate::compiled::Compiled;
 use crate::crew::{Crew, Scratch};
 use crate::ir::{BufferId, Module, Problem, Step, Storage, View};
@@ -19,7 +19,7 @@ use crate::schedule::{Base, transient};
 /// The folded buffers that runs read, and the shared packs.
 #[derive(Default)]
 pub struct Constants {
-    places: FxHashMap<Base, (Arc<Slab>, usize)>,
+    places: FxHashMap<Base, Arc<Piece>>,
 }
 
 /// A step of the setup, or the packing for a step of a program.
@@ -120,7 +120,7 @@ impl Constants {
     pub fn at(&self, base: Base) -> Option<*mut u8> {
         self.places
             .get(&base)
-            .map(|(slab, offset)| slab.memory.at(*offset))
+            .map(|piece| piece.slab.memory.at(piece.bytes.start))
     }
 
     pub fn load(compiled: &Compiled) -> Result<Self> {
@@ -148,7 +148,7 @@ impl Constants {
             if let Some(found) = cache.find(recipes[&base]) {
                 constants.places.insert(base, found);
             } else if let Entry::Vacant(entry) = fresh.entry(recipes[&base]) {
-                offsets.insert(base, *entry.insert(extent.add(bytes)));
+                offsets.insert(base, entry.insert(extent.add(bytes)..extent.0).start);
             }
         }
 
@@ -182,13 +182,23 @@ impl Constants {
         });
         let lasting = |base| offsets.get(&base).map(|&offset| slab.memory.at(offset));
         run(compiled, &work, lasting, &constants)?;
+        let piece = |(recipe, bytes)| {
+            (
+                recipe,
+                Arc::new(Piece {
+                    slab: slab.clone(),
+                    bytes,
+                }),
+            )
+        };
+        let fresh: FxHashMap<_, _> = fresh.into_iter().map(piece).collect();
         for (base, _) in kept {
             constants
                 .places
                 .entry(base)
-                .or_insert_with(|| (slab.clone(), fresh[&recipes[&base]]));
+                .or_insert_with(|| fresh[&recipes[&base]].clone());
         }
-        cache.add(&slab, extent.0, fresh);
+        cache.add(&fresh);
         Ok(constants)
     }
 }

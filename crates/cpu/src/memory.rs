@@ -1,6 +1,7 @@
 //! Large zeroed allocations that fail with an error, never with an abort or the kernel's killer.
 
 use std::fs;
+use std::ops::Range;
 
 use memmap2::{MmapMut, MmapRaw};
 use tremula_graph::{Error, Result};
@@ -8,6 +9,8 @@ use tremula_graph::{Error, Result};
 /// Every buffer starts on a cache line.
 pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// No system's ordinary pages are larger.
+const LARGEST_PAGE: usize = 64 << 10;
 /// Less than this is not worth asking the system about.
 const ALWAYS_AVAILABLE: usize = 64 << 20;
 
@@ -47,6 +50,24 @@ impl Memory {
     /// The address of a byte.
     pub fn at(&self, offset: usize) -> *mut u8 {
         self.map.as_mut_ptr().wrapping_add(self.start + offset)
+    }
+
+    /// Gives the system back the pages that lie wholly within some bytes.
+    ///
+    /// # Safety
+    /// Those bytes are within the memory, and are never read again.
+    pub unsafe fn release(&self, bytes: Range<usize>) {
+        let start = (self.start + bytes.start).next_multiple_of(LARGEST_PAGE);
+        let length = (self.start + bytes.end).saturating_sub(start) / LARGEST_PAGE * LARGEST_PAGE;
+        #[cfg(unix)]
+        if length > 0 {
+            // SAFETY: the caller vouches for the bytes. If this fails, they only stay.
+            unsafe {
+                self.map
+                    .unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, length)
+            }
+            .ok();
+        }
     }
 }
 

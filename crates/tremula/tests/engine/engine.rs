@@ -233,6 +233,40 @@ fn compilations_share_only_equal_weights() -> Result<()> {
 }
 
 #[test]
+fn shared_weights_outlive_those_that_were_packed_beside_them() -> Result<()> {
+    const SIZE: usize = 300;
+    let options = EngineOptions::default().weight_cache(&WeightCache::default());
+    let layers = [1f32, 2.0, 3.0].map(|value| tremula::Bytes::from(vec![value; SIZE * SIZE]));
+    let load = |layers: &[tremula::Bytes]| {
+        let (graph, mut program) = (Graph::default(), Sequence::new());
+        let x = graph.variable(Float, &[96, SIZE], "x")?;
+        let mut y = x.clone();
+        for layer in layers {
+            let weights =
+                graph.constant_from_bytes(Float, &[SIZE, SIZE], layer.clone(), "weights")?;
+            y = graph.matmul(&mut program, &y, &weights, &MatMulOptions::default())?;
+        }
+        let (x, y) = (
+            graph.host_write::<f32>(&x, "x")?,
+            graph.host_read::<f32>(&y, "y")?,
+        );
+        Ok::<_, Error>((
+            Engine::with_options(&Device::cpu(), &graph, [&program], &options)?,
+            x,
+            y,
+        ))
+    };
+    let whole = load(&layers)?;
+    let (mut middle, x, y) = load(&layers[1..2])?;
+    drop(whole);
+    assert_eq!(options.weight_cache.bytes_added() / (SIZE * SIZE * 4), 3);
+    middle.write(&x, &vec![1.0; 96 * SIZE])?;
+    middle.run(0)?;
+    assert_eq!(middle.read(&y)?, vec![2.0 * SIZE as f32; 96 * SIZE]);
+    Ok(())
+}
+
+#[test]
 fn only_the_chosen_runs_are_profiled() -> Result<()> {
     let (mut engine, ..) = affine(|y| Ok(y.clone()))?;
     for on in [false, true, true, false] {

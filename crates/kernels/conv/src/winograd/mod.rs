@@ -111,9 +111,13 @@ impl Scheme {
             Box::new(Weigh(*weights)),
         ];
         if conv.constant_weights {
-            let steps = scheme.tilings.map(|it| it.tap_step);
+            // Held taps serve tiles of any length, so other shapes may share them.
+            let mut folds = scheme.tilings.map(|it| [it.outputs, it.taps, it.tap_step]);
+            if scheme.held > 1 {
+                folds[2][0] = 0;
+            }
             (routine.packed_bytes, routine.packing) =
-                (weights.bytes(), format!("{tiles} {steps:?} {weights:?}"));
+                (weights.bytes(), format!("{folds:?} {weights:?}"));
             routine.prepare.extend(pack);
             // Tiles with an outlier are computed from the weights themselves.
             routine.rereads_packed = true;
