@@ -5,3 +5,4 @@ mod engine;
 mod limits;
 mod optimiser;
 mod threads;
+mod zeros;
