@@ -85,7 +85,8 @@ pub fn plan_sparse_matmul(
         }),
         constant_weights: matmul.constant[1],
         nonzero_percent,
-        exact: matmul.exact,
+        // Rows may be separate samples, so none may touch another's bits.
+        exact: true,
         method: is_pinned.then_some(Method::Sparse),
     };
     let nominal = cost::nominal(machine);

@@ -39,6 +39,8 @@ pub struct Sparse {
     /// many such runs there are.
     run: usize,
     runs: usize,
+    /// Whether pairs share their loads.
+    shares: bool,
     /// The estimated time.
     pub cycles: f64,
 }
@@ -82,6 +84,11 @@ impl Sparse {
         }
         let runs = axes.iter().map(|&axis| shape[axis]).product::<usize>() / run;
 
+        // Sharing lets one pixel's zeros change the order of the other's sum. Like a Winograd tile, that
+        // is only for a network layer, and stays within a sample.
+        let field: usize = shape[FIELD..].iter().product();
+        let shares = !conv.exact && (run <= field || field.is_multiple_of(2));
+
         let lanes = machine.level.lanes();
         let block = conv.in_channels.min(MOST_DEPTH) * lanes * size_of::<f32>();
         let widest = (machine.l1 * 5 / 6 / block).clamp(1, sweep::widest(machine.level));
@@ -94,6 +101,7 @@ impl Sparse {
                 axes: axes.clone(),
                 run,
                 runs,
+                shares,
                 cycles: 0.0,
             };
             Self {
@@ -141,7 +149,8 @@ impl Sparse {
             1.0
         };
         let bytes = fetched * depth * vectors * (machine.level.lanes() * size_of::<f32>()) as f64;
-        let pixels = rows as f64 / 2.0 * sweep::cycles(depth, density, vectors, machine.level);
+        let pixels =
+            rows as f64 / 2.0 * sweep::cycles(depth, density, vectors, self.shares, machine.level);
         // A block that nearly fills the cache loses some of its lines to the pixels and their sums.
         let crowding = if bytes > 0.7 * machine.l1 as f64 {
             1.08

@@ -193,6 +193,7 @@ impl Compute {
                     weights: block_start,
                     unskippable: unskippable.add(block).read(),
                     ahead: (block_start.add(weights.depth * stride), 0),
+                    shares: self.sparse.shares,
                     earlier: (block > 0).then_some(running),
                     sums: running,
                     sums_row: stride as isize,

@@ -1,5 +1,5 @@
 //! The register kernel: each pixel adds up the rows of weights that its nonzero channels select.
-//! Pixels go in pairs, which load the rows that both select only once.
+//! Pixels go in pairs, which may load the rows that both select only once.
 
 use tremula_kernel::{
     Finish, Level, Tile, for_level, instances, opaque, prefetch, prelude::*, unroll,
@@ -27,6 +27,8 @@ pub struct Sweep<'a> {
     pub weights: *const f32,
     /// The rows that even a zero is multiplied by.
     pub unskippable: u64,
+    /// Whether a pair adds the rows that it shares first. If not, each pixel adds its own in order.
+    pub shares: bool,
     /// The next block, and those of its rows to fetch meanwhile.
     pub ahead: (*const f32, u64),
     /// The sums of earlier blocks, if any, in rows of whole vectors.
@@ -75,10 +77,11 @@ pub fn nonzeros_kernel(level: Level) -> NonzerosFn {
 }
 
 /// The cycles that a pair takes over so many channels, of which a share `density` are not zero.
-pub fn cycles(depth: f64, density: f64, vectors: f64, level: Level) -> f64 {
+pub fn cycles(depth: f64, density: f64, vectors: f64, shares: bool, level: Level) -> f64 {
     let shared = vectors.max(4.0);
     let alone = ((vectors + 1.0) / 2.0).max(3.5);
-    let each = density * (density * shared + 2.0 * (1.0 - density) * alone);
+    let both = if shares { density * density } else { 0.0 };
+    let each = both * shared + 2.0 * (density - both) * alone;
     depth * each + 2.0 * (vectors + (MOST_DEPTH / level.lanes()) as f64) + 16.0
 }
 
@@ -171,7 +174,8 @@ unsafe fn sweep<S: Isa, const VECTORS: usize>(sweep: &Sweep) {
                         }
                     }
                     let values = [window[0].add(channel), window[1].add(channel)];
-                    let [first, second] = select::<S, VECTORS>(simd, values, masks, sweep.weights);
+                    let [first, second] =
+                        select::<S, VECTORS>(simd, values, masks, sweep.shares, sweep.weights);
                     deliver(first, sweep, row);
                     if row + 1 < rows {
                         deliver(second, sweep, row + 1);
@@ -193,6 +197,7 @@ unsafe fn select<S: Isa, const VECTORS: usize>(
     simd: S,
     values: [*const f32; 2],
     [first, second]: [u64; 2],
+    shares: bool,
     weights: *const f32,
 ) -> [Tile<S, 1, VECTORS>; 2] {
     let mut tiles = [Tile::<S, 1, VECTORS>::zero(simd); 2];
@@ -215,9 +220,10 @@ unsafe fn select<S: Isa, const VECTORS: usize>(
             }
         };
     }
-    add_rows!(first & second, 0, 1);
-    add_rows!(first & !second, 0);
-    add_rows!(second & !first, 1);
+    let both = if shares { first & second } else { 0 };
+    add_rows!(both, 0, 1);
+    add_rows!(first ^ both, 0);
+    add_rows!(second ^ both, 1);
     tiles
 }
 

@@ -32,7 +32,7 @@ fn rectified_layer(rng: &mut Rng) -> Case {
     if rng.u8(..4) == 0 {
         case.conv.output = planar_output;
     }
-    case.conv.method = Some(Method::Sparse);
+    (case.conv.exact, case.conv.method) = (rng.u8(..4) == 0, Some(Method::Sparse));
     case.fill(|| rng.f32() - 0.5);
     let floor = [-0.5, -0.2, 0.0, 0.45, 0.5][rng.usize(..5)];
     case.input
@@ -56,6 +56,24 @@ fn any_share_of_zeros_keeps_the_error_bound_and_the_bits_on_any_threads() {
                 got,
                 case.run(&Machine { threads, ..machine }).0,
                 "round {round}: {plan}"
+            );
+        }
+    }
+}
+
+#[test]
+fn one_sample_does_not_change_the_bits_of_another() {
+    let mut rng = Rng::with_seed(9);
+    for round in 0..40 {
+        let mut case = rectified_layer(&mut rng);
+        for machine in machines(2) {
+            let before = case.run(&machine).0;
+            let [inputs, outputs] = [case.input.len(), before.len()].map(|it| it / case.conv.batch);
+            rng.shuffle(&mut case.input[inputs..]);
+            assert_eq!(
+                before[..outputs],
+                case.run(&machine).0[..outputs],
+                "round {round}"
             );
         }
     }
