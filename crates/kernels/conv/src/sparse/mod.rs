@@ -171,11 +171,15 @@ impl Sparse {
         let each = cost::TASK
             + weights.blocks() as f64 * block
             + rows as f64 * (vectors + 2.0 * weights.taps as f64);
-        cost::on_threads(
-            each,
-            all_parts * (conv.groups * weights.panels) as f64,
-            machine.threads,
-        )
+        // Threads that share pixels fetch their input from each other, and the next step their sums.
+        let channels = (conv.groups * conv.in_channels + conv.out_channels) as f64;
+        let crossing = (1.0 - 1.0 / shared) * rows as f64 * channels * 0.4;
+        crossing
+            + cost::on_threads(
+                each,
+                all_parts * (conv.groups * weights.panels) as f64,
+                machine.threads,
+            )
     }
 
     /// The routine that runs it on a machine's threads.

@@ -155,11 +155,13 @@ impl Compute {
 
     /// Computes one panel for the listed pixels, the first of which is at `corner` of the output.
     /// It ends by fetching the start of the panel `following`, which counts through all the groups.
+    /// The input `is_cold` until one panel has met it, and may then lie in another core's cache.
     unsafe fn multiply(
         &self,
         corner: &mut Dims,
         rows: usize,
         [panel, following]: [usize; 2],
+        is_cold: bool,
         buffers: &Buffers,
         scratch: *mut u8,
     ) {
@@ -194,6 +196,7 @@ impl Compute {
                     unskippable: unskippable.add(block).read(),
                     ahead: (block_start.add(weights.depth * stride), 0),
                     shares: self.sparse.shares,
+                    next_input: None,
                     earlier: (block > 0).then_some(running),
                     sums: running,
                     sums_row: stride as isize,
@@ -227,6 +230,8 @@ impl Compute {
                     }),
                     false => sweep::first_bits(next.len()),
                 };
+                sweep.next_input =
+                    (is_cold && sweep.finish.is_none()).then(|| (pixels(tap), next.start));
                 kernel(&sweep);
                 block_start = block_start.add(weights.depth * stride);
                 if sweep.finish.is_some() {
@@ -274,7 +279,8 @@ impl Kernel for Compute {
                 let pairs = share(run.div_ceil(2), self.parts, part % self.parts);
                 let within = 2 * pairs.start..run.min(2 * pairs.end);
                 let first = part / self.parts * run + within.start;
-                if panel == 0 || unit == units.start {
+                let is_cold = panel == 0 || unit == units.start;
+                if is_cold {
                     self.list(group, first..first + within.len(), buffers, scratch);
                 }
                 let mut corner = unravel(first, &shape, axes);
@@ -283,6 +289,7 @@ impl Kernel for Compute {
                     &mut corner,
                     within.len(),
                     [panel, (unit + 1) % all_panels],
+                    is_cold,
                     buffers,
                     scratch,
                 );

@@ -31,6 +31,8 @@ pub struct Sweep<'a> {
     pub shares: bool,
     /// The next block, and those of its rows to fetch meanwhile.
     pub ahead: (*const f32, u64),
+    /// The next block's pixels and first channel, if they are worth fetching too.
+    pub next_input: Option<(&'a [*const f32], usize)>,
     /// The sums of earlier blocks, if any, in rows of whole vectors.
     pub earlier: Option<*const f32>,
     /// Where the sums go, the stride between their rows, and the lanes of their last vector.
@@ -143,6 +145,8 @@ unsafe fn sweep<S: Isa, const VECTORS: usize>(sweep: &Sweep) {
         S::enter(
             #[inline(always)]
             move |simd| {
+                let width = VECTORS * S::LANES;
+                // The rows to fetch are spread evenly over the pairs.
                 let (to_fetch, mut credit) = (wanted.count_ones() as usize, 0);
                 macro_rules! masks {
                     ($pair:expr) => {
@@ -157,10 +161,16 @@ unsafe fn sweep<S: Isa, const VECTORS: usize>(sweep: &Sweep) {
                 for row in (0..pairs).map(|pair| 2 * pair) {
                     let (window, masks) = (&pixels[row..row + 2 + LOOKAHEAD], upcoming);
                     upcoming = masks!(window[2..]);
+                    if let Some((pixels, channel)) = sweep.next_input {
+                        for pixel in &pixels[row..row + 2] {
+                            fetch(pixel.wrapping_add(channel), MOST_DEPTH);
+                        }
+                    }
                     credit += to_fetch;
                     while credit >= pairs {
-                        fetch_row::<S, VECTORS>(
-                            next_block.wrapping_add(take_lowest(&mut wanted) * VECTORS * S::LANES),
+                        fetch(
+                            next_block.wrapping_add(take_lowest(&mut wanted) * width),
+                            width,
                         );
                         credit -= pairs;
                     }
@@ -170,7 +180,7 @@ unsafe fn sweep<S: Isa, const VECTORS: usize>(sweep: &Sweep) {
                             finish.residual,
                         ];
                         for (first, apart) in results.into_iter().flatten() {
-                            unroll!(at < 2 => fetch_row::<S, VECTORS>(first.wrapping_offset((row + 2 + at) as isize * apart)));
+                            unroll!(at < 2 => fetch(first.wrapping_offset((row + 2 + at) as isize * apart), width));
                         }
                     }
                     let values = [window[0].add(channel), window[1].add(channel)];
@@ -187,8 +197,10 @@ unsafe fn sweep<S: Isa, const VECTORS: usize>(sweep: &Sweep) {
 }
 
 #[inline(always)]
-fn fetch_row<S: Isa, const VECTORS: usize>(first: *const f32) {
-    unroll!(line < (VECTORS * S::LANES).div_ceil(LINE) => prefetch(first.wrapping_add(line * LINE)));
+fn fetch(first: *const f32, floats: usize) {
+    for line in 0..floats.div_ceil(LINE) {
+        prefetch(first.wrapping_add(line * LINE));
+    }
 }
 
 /// For each of a pair, the sum of the rows of weights that its mask holds, each times its value.
