@@ -7,6 +7,9 @@ use crate::working_type;
 /// The most entries of one dimension's table.
 const MAX_TABLE: usize = 1 << 24;
 
+/// The most taps that one map adds. More are reduced.
+const MAX_MAPPED_TAPS: usize = 4;
+
 /// How a value between elements is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interpolation {
@@ -264,14 +267,30 @@ impl ResizeDim {
                 "weights",
             )?,
         };
-        let gathered = graph.gather(
-            sequence,
-            input,
-            &graph.constant(&[taps, self.size], &sources, "sources")?,
-            self.dim,
-        )?;
-        let weighted = graph.map(sequence, gathered.cast(working) * weights)?;
-        graph.reduce(sequence, &weighted, &[self.dim], ReduceOp::Add)
+        let mut weighted = |sources: &[i64], shape: &[usize], weights: Tensor| {
+            let sources = graph.constant(shape, sources, "sources")?;
+            Ok(graph
+                .gather(sequence, input, &sources, self.dim)?
+                .cast(working)
+                * weights)
+        };
+        if taps > MAX_MAPPED_TAPS {
+            let terms = weighted(&sources, &[taps, self.size], weights)?;
+            let terms = graph.map(sequence, terms)?;
+            return graph.reduce(sequence, &terms, &[self.dim], ReduceOp::Add);
+        }
+        let mut term = |tap: usize| -> Result<Expr> {
+            weighted(
+                &sources[tap * self.size..][..self.size],
+                &[self.size],
+                weights.at(tap)?,
+            )
+        };
+        let mut sum = term(0)?;
+        for tap in 1..taps {
+            sum = sum + term(tap)?;
+        }
+        graph.map(sequence, sum)
     }
 }
 

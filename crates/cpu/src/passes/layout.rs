@@ -1,7 +1,7 @@
 //! Chooses the order of each temporary's axes in memory.
 //!
-//! A convolution writes its channels last, and a loop writes in the order that it reads. So a
-//! network reorders its data only inside its first and last kernels.
+//! A convolution writes its channels last, and a loop or a gather writes in the order that it reads.
+//! So a network reorders its data only inside its first and last kernels.
 
 use crate::ir::{BufferId, Editor, Op, Shape, Step, View};
 
@@ -43,7 +43,11 @@ fn better_layout(editor: &Editor, id: BufferId) -> Option<(View, View)> {
     let wishes = editor.writers(id).iter().filter_map(|&writer| {
         let step = editor.step(writer);
         let output = step.outputs.iter().find(|output| output.buffer == id)?;
-        Some((!step.is_loop(), output, preferred_order(step, output)?))
+        Some((
+            matches!(step.op, Op::Convolve(_)),
+            output,
+            preferred_order(step, output)?,
+        ))
     });
     let (_, output, order) =
         wishes.max_by_key(|(convolves, output, _)| (*convolves, output.distinct()))?;
@@ -65,6 +69,7 @@ fn preferred_order(step: &Step, output: &View) -> Option<Shape> {
                 .chain([batch])
                 .collect()
         }
+        Op::Gather => table_order(&step.inputs[0], &step.inputs[1..]),
         _ if step.is_loop() => step
             .inputs
             .iter()
@@ -74,7 +79,34 @@ fn preferred_order(step: &Step, output: &View) -> Option<Shape> {
         _ => return None,
     };
     order.retain(|axis| output.strides[*axis] != 0);
+    // An axis that repeats the input, as in upsampling, stays just inside the axis that it is now.
+    let mut place = order.len();
+    for axis in output.memory_order().into_iter().rev() {
+        match order.iter().position(|&it| it == axis) {
+            Some(found) => place = found,
+            None => order.insert(place, axis),
+        }
+    }
     (order.len() == output.memory_order().len()).then_some(order)
+}
+
+/// The axes of a gather by how far they move through its table, so that it copies long slices.
+fn table_order(table: &View, indices: &[View]) -> Shape {
+    let (indexed, own) = table.strides.split_at(indices.len());
+    let mut order: Shape = (0..own.len()).collect();
+    order.reverse();
+    order.sort_by_key(|&axis| {
+        let driven = indices
+            .iter()
+            .zip(indexed)
+            .filter(|(index, _)| index.strides[axis] != 0);
+        driven
+            .map(|(_, stride)| stride)
+            .chain([&own[axis]])
+            .map(|it| it.unsigned_abs())
+            .max()
+    });
+    order
 }
 
 /// The whole buffer, cut into the axes of one of its views: as it lies now, and in a new order.

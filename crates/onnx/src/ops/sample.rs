@@ -279,12 +279,12 @@ fn roi_align(op: &mut Op) -> Result<Tensor> {
         working_type(boxes.element_type()),
     );
     let (boxes, scale) = (
-        boxes.reshape(&[count, 4, 1, 1, 1, 1])?,
+        boxes.reshape(&[count, 4, 1, 1])?,
         op.node.float_or("spatial_scale", 1.0),
     );
 
-    // The points are `[region, bin row, bin column, sample row, sample column]`.
-    let mut shape = [count, bins[0], bins[1], ratio, ratio];
+    // The points are `[sample row, sample column, region, bin row, bin column]`.
+    let mut shape = [ratio, ratio, count, bins[0], bins[1]];
     let always = Expr::constant(ElementType::Bool, true);
     let (mut is_sampled, mut is_inside, mut samples) =
         (always.clone(), always, Expr::constant(ty, 1));
@@ -309,11 +309,11 @@ fn roi_align(op: &mut Op) -> Result<Tensor> {
         };
         if ratio == 0 {
             let most = op.reduce_all(&grid, ReduceOp::Max)?;
-            shape[3 + dim] = size(op.evaluate(&most)?.ints()[0].max(1))?;
+            shape[dim] = size(op.evaluate(&most)?.ints()[0].max(1))?;
         }
-        let sample = op.iota(shape[3 + dim], 1 - dim)?.cast(ty);
+        let sample = op.iota(shape[dim], 4 - dim)?.cast(ty);
         let position = start
-            + op.iota(bins[dim], 3 - dim)?.cast(ty) * &bin
+            + op.iota(bins[dim], 1 - dim)?.cast(ty) * &bin
             + (&sample + 0.5) * &bin / grid.max(1);
         is_sampled = is_sampled & sample.lt(&grid);
         is_inside = is_inside & position.gte(-1) & position.lte(length as u64);
@@ -326,7 +326,7 @@ fn roi_align(op: &mut Op) -> Result<Tensor> {
         .map(|(axis, position)| Ok((axis, listed(&position)?)));
     let images = listed(
         &op.cast(&images, ElementType::I64)?
-            .reshape(&[count, 1, 1, 1, 1])?,
+            .reshape(&[count, 1, 1])?,
     )?;
     let planes = x.dim_roll(1, 0)?.flatten_dims(1..)?.expand(&[0])?;
     let terms = weighted_taps(
@@ -337,23 +337,23 @@ fn roi_align(op: &mut Op) -> Result<Tensor> {
         2,
     )?;
     let terms = terms.reshape(&[&[channels, 4][..], &shape].concat())?;
-    let (how, nothing) = if is_max {
-        (ReduceOp::Max, f64::NEG_INFINITY)
+    let (how, otherwise) = if is_max {
+        (
+            ReduceOp::Max,
+            Expr::select(Expr::constant(ty, 0), f64::NEG_INFINITY, &is_sampled),
+        )
     } else {
-        (ReduceOp::Add, 0.0)
+        (ReduceOp::Add, Expr::constant(ty, 0))
     };
-    let counted = op.map(Expr::select(
-        Expr::select(terms, 0, is_inside),
-        nothing,
-        is_sampled,
-    ))?;
-    let pooled = op.reduce(&counted, &[1, 5, 6], how)?.expand(&[4, 5])?;
+    // One mask over all the points lets them run as one long row.
+    let counts = op.map(is_inside & is_sampled)?;
+    let counted = op.map(Expr::select(terms, otherwise, counts))?;
+    let pooled = op.reduce(&counted, &[1, 2, 3], how)?;
     let pooled = if is_max {
         pooled.into()
     } else {
         pooled / &samples
     };
     op.map(Expr::select(pooled, 0, samples.gt(0)).cast(x.element_type()))?
-        .squeeze(&[4, 5])?
         .dim_roll(1, 0)
 }

@@ -227,3 +227,27 @@ fn growing_concatenations_and_pooling_need_no_copy() {
         },
     );
 }
+
+#[test]
+fn resizing_between_layers_moves_whole_pixels() {
+    use layers::{Interpolation, ResizeDim, Rounding};
+    let linear = ["gather", "gather", "map"].repeat(2);
+    for (interpolation, steps, method) in [
+        (
+            Interpolation::Nearest(Rounding::Floor),
+            &["copy"][..],
+            "by runs",
+        ),
+        (Interpolation::Linear, &linear[..], "in slices of 24"),
+    ] {
+        let kinds = [&["convolution"], steps, &["convolution"]].concat();
+        let profile = expect(&[1, 3, 7, 9], &kinds, |graph, program, x| {
+            let y = layer(graph, program, x, 24)?;
+            let dims =
+                [(2, 14), (3, 18)].map(|(dim, size)| ResizeDim::new(dim, size, interpolation));
+            let y = layers::resize(graph, program, &y, &dims)?;
+            Ok(vec![layer(graph, program, &y, 8)?])
+        });
+        assert!(format!("{profile:?}").contains(method), "{profile:?}");
+    }
+}
