@@ -234,7 +234,7 @@ fn resizing_between_layers_moves_whole_pixels() {
     let linear = ["gather", "gather", "map"].repeat(2);
     for (interpolation, steps, method) in [
         (
-            Interpolation::Nearest(Rounding::Floor),
+            Interpolation::Nearest(Rounding::HalfDown),
             &["copy"][..],
             "by runs",
         ),

@@ -32,6 +32,9 @@ struct Stack {
     apart: isize,
 }
 
+/// Computes a run, all of which can be accessed, on a processor that has its level.
+type RunFn = unsafe fn(&Run);
+
 /// Products that follow one another in the batch.
 struct Run {
     count: usize,
@@ -46,7 +49,7 @@ struct Run {
 }
 
 pub struct Direct {
-    kernel: unsafe fn(&Run),
+    kernel: RunFn,
     /// The rows and vectors of a tile, unless the kernel shuffles.
     tile: Option<[usize; 2]>,
     cycles: f64,
@@ -209,7 +212,7 @@ impl Candidate for Direct {
 }
 
 struct Batch {
-    kernel: unsafe fn(&Run),
+    kernel: RunFn,
     shape: Shape,
     /// The most products in a run: its copies and sums stay in the first-level cache.
     run: usize,

@@ -3,17 +3,17 @@
 
 use tremula_kernel::{Level, for_level, instances, prelude::*, unroll};
 
-use super::{Run, Stack, TINY};
+use super::{Run, RunFn, Stack, TINY};
 
 /// The kernel for dense products of this size, with its cycles for each. Only AVX-512 shuffles
 /// across a whole vector quickly.
-pub fn kernel(size: [usize; 3], level: Level) -> Option<(unsafe fn(&Run), f64)> {
+pub fn kernel(size: [usize; 3], level: Level) -> Option<(RunFn, f64)> {
     let [rows, depth, columns] = size;
     if level != Level::Avx512 || depth > TINY || columns > TINY {
         return None;
     }
     let kernels = for_level!(level, S => {
-        instances!(DEPTH in [1, 2, 3, 4, 5, 6, 7, 8] => multiply::<S, DEPTH> as unsafe fn(&Run))
+        instances!(DEPTH in [1, 2, 3, 4, 5, 6, 7, 8] => multiply::<S, DEPTH> as RunFn)
     });
     let (height, together) = fill(size, level.lanes());
     let steps = rows.div_ceil(height) as f64 * (0.8 * depth as f64 + 2.0) + 0.6 * depth as f64;

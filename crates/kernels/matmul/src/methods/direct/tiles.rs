@@ -2,10 +2,10 @@
 
 use tremula_kernel::{Tile, prelude::*, unroll};
 
-use super::{Run, TINY};
+use super::{Run, RunFn, TINY};
 
 /// A tile's rows and vectors, and its kernel.
-pub type Choice = ([usize; 2], unsafe fn(&Run));
+pub type Choice = ([usize; 2], RunFn);
 
 /// The tiles that can compute a product of this size.
 pub fn tiles<S: Isa>([rows, depth, columns]: [usize; 3], a_step: isize) -> Vec<Choice> {
