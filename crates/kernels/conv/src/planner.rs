@@ -98,14 +98,13 @@ pub fn plan_sparse_matmul(
 fn cheapest(conv: &Convolution, machine: &Machine) -> Routine {
     let nominal = cost::nominal(machine);
     let allows = |method| conv.method.is_none_or(|pinned| pinned == method);
+    let is_pointwise = conv.windows.iter().all(|window| window.kernel == 1);
+    let beats_matmul = |it: &Sparse| is_pointwise && it.cycles < cost::matmul(conv, &nominal);
     let sparse = match Sparse::new(conv, &nominal).filter(|_| allows(Method::Sparse)) {
-        Some(it) if conv.method.is_some() => return it.routine(conv, machine),
+        Some(it) if conv.method.is_some() || beats_matmul(&it) => return it.routine(conv, machine),
         other => other,
     };
-    let beats_matmul = |it: &Sparse| it.cycles < cost::matmul(conv, &nominal);
-    if !sparse.as_ref().is_some_and(beats_matmul)
-        && let Some(routine) = as_matmul(conv, machine)
-    {
+    if let Some(routine) = as_matmul(conv, machine) {
         return routine;
     }
     let channelwise = match Channelwise::new(conv, &nominal).filter(|_| allows(Method::Depthwise)) {

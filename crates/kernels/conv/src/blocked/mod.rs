@@ -4,6 +4,7 @@
 //! the input and a box of the weights, and hands both to a register kernel. The methods differ in
 //! how those boxes are laid out, and so in the axis that vectors run along.
 
+mod chunk;
 mod deliver;
 mod layout;
 mod run;

@@ -3,12 +3,14 @@
 //!
 //! Zeros fall differently in each pixel, so many pixels cannot share a register tile. Instead a block
 //! of weights stays in the first-level cache, and pixels cross it two at a time. A core loads about
-//! as fast as it multiplies, so with no zeros at all this still keeps up with a dense product.
+//! as fast as it multiplies, so it takes few zeros for this to beat a dense product.
 
+mod pixels;
 mod run;
 mod sweep;
 mod weights;
 
+use pixels::Pixels;
 use run::Compute;
 use sweep::MOST_DEPTH;
 use tremula_kernel::{Level, Machine, Routine};
@@ -17,8 +19,7 @@ use weights::{PackWeights, WeightLayout};
 
 use crate::{
     cost,
-    index::Dims,
-    problem::{BATCH, CHANNEL, Convolution, FIELD, Method},
+    problem::{CHANNEL, Convolution, FIELD, Method},
 };
 
 /// Blocks are added one after another.
@@ -33,12 +34,7 @@ const FEW_ROWS: usize = 4;
 /// A convolution that this method applies to, with the choices that decide its bits.
 pub struct Sparse {
     weights: WeightLayout,
-    /// The output's axes that count pixels, outermost first.
-    axes: Dims,
-    /// How many pixels in turn are evenly spaced in the output and the epilogue's operands, and how
-    /// many such runs there are.
-    run: usize,
-    runs: usize,
+    pixels: Pixels,
     /// Whether pairs share their loads.
     shares: bool,
     /// The estimated time.
@@ -65,29 +61,11 @@ impl Sparse {
         if !applies || !(is_promising || conv.method == Some(Method::Sparse)) {
             return None;
         }
-        let mut axes: Dims = [BATCH].into_iter().chain(FIELD..shape.len()).collect();
-        let inner = axes
-            .iter()
-            .copied()
-            .rfind(|&axis| shape[axis] > 1)
-            .unwrap_or(BATCH);
-        axes.retain(|axis| shape[*axis] > 1 || *axis == inner);
-        let mut run = 1;
-        for &axis in axes.iter().rev() {
-            if conv
-                .results()
-                .any(|it| it.strides[axis] != it.strides[inner].wrapping_mul(run as isize))
-            {
-                break;
-            }
-            run *= shape[axis];
-        }
-        let runs = axes.iter().map(|&axis| shape[axis]).product::<usize>() / run;
-
+        let pixels = Pixels::of(conv);
         // Sharing lets one pixel's zeros change the order of the other's sum. Like a Winograd tile, that
         // is only for a network layer, and stays within a sample.
         let field: usize = shape[FIELD..].iter().product();
-        let shares = !conv.exact && (run <= field || field.is_multiple_of(2));
+        let shares = !conv.exact && (pixels.run <= field || field.is_multiple_of(2));
 
         let lanes = machine.level.lanes();
         let block = conv.in_channels.min(MOST_DEPTH) * lanes * size_of::<f32>();
@@ -98,9 +76,7 @@ impl Sparse {
             let weights = WeightLayout::new(conv, panels.min(vectors), machine.level);
             let sparse = Self {
                 weights,
-                axes: axes.clone(),
-                run,
-                runs,
+                pixels: pixels.clone(),
                 shares,
                 cycles: 0.0,
             };
@@ -116,24 +92,26 @@ impl Sparse {
 
     /// Into how many parts each run of pixels is best cut, with the time.
     fn cut(&self, conv: &Convolution, machine: &Machine) -> (f64, usize) {
-        let weights = &self.weights;
-        let most = MOST_ROWS.min(MOST_POINTERS / weights.taps);
-        let fewest = self.run.div_ceil(most);
-        [
-            fewest,
-            fewest
-                .next_multiple_of(machine.threads)
-                .min(self.run.div_ceil(2)),
-        ]
-        .map(|parts| (self.time(conv, machine, parts), parts))
-        .into_iter()
-        .min_by(|a, b| a.0.total_cmp(&b.0))
-        .expect("there are two")
+        let (run, most) = (
+            self.pixels.run,
+            MOST_ROWS.min(MOST_POINTERS / self.weights.taps),
+        );
+        let fewest = run.div_ceil(most);
+        let even = fewest
+            .next_multiple_of(machine.threads)
+            .min(run.div_ceil(2));
+        [fewest, even]
+            .map(|parts| (self.time(conv, machine, parts), parts))
+            .into_iter()
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .expect("there are two")
     }
 
     /// The most pixels in a part. A cut never parts a pair, whose sums depend on each other's zeros.
     fn rows(&self, parts: usize) -> usize {
-        self.run.min(2 * self.run.div_ceil(2).div_ceil(parts))
+        self.pixels
+            .run
+            .min(2 * self.pixels.run.div_ceil(2).div_ceil(parts))
     }
 
     fn time(&self, conv: &Convolution, machine: &Machine, parts: usize) -> f64 {
@@ -158,7 +136,7 @@ impl Sparse {
             1.0
         };
         let arithmetic = crowding * pixels + bytes / 64.0 + 60.0;
-        let all_parts = (self.runs * parts) as f64;
+        let all_parts = (self.pixels.runs * parts) as f64;
         let rounds = (all_parts / machine.threads as f64).max(1.0);
         let shared = (machine.threads as f64 / all_parts).max(1.0);
         let block = cost::with_weights(

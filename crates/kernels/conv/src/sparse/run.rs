@@ -7,26 +7,25 @@ use tremula_matmul::{Blocks, Finisher, Sums};
 
 use super::{
     FEW_ROWS, Sparse,
+    pixels::Pixels,
     sweep::{self, LOOKAHEAD, NonzerosFn, Sweep, SweepFn},
 };
 use crate::{
     cost,
-    index::{Carver, Dims, for_each_index, point, unravel},
-    problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT},
+    index::{Carver, Dims},
+    problem::{CHANNEL, Convolution, GROUP, INPUT, OUTPUT},
 };
 
 /// Its units of work are `[run, part, group, panel]`.
 pub struct Compute {
     conv: Convolution,
     sparse: Sparse,
-
     parts: usize,
     pub tasks: usize,
     /// Each panel's output channels and kernel.
     panels: Vec<(Range<usize>, SweepFn)>,
     nonzeros: NonzerosFn,
     lanes: usize,
-
     finisher: Finisher,
     in_place: Option<isize>,
     scratch: Scratch,
@@ -50,7 +49,7 @@ impl Compute {
         machine: &Machine,
     ) -> Self {
         let (weights, rows, lanes) = (&sparse.weights, sparse.rows(parts), machine.level.lanes());
-        let axes = [sparse.axes[sparse.axes.len() - 1], CHANNEL];
+        let axes = [sparse.pixels.along(), CHANNEL];
         let in_place = Finisher::in_place(&conv.output, axes, Sums::Finished);
         let blocks = Blocks {
             sums: Sums::Finished,
@@ -73,7 +72,7 @@ impl Compute {
             finisher: carver.take::<u8>(finisher.scratch_bytes()),
             bytes: carver.bytes,
         };
-        let units = sparse.runs * parts * conv.groups * weights.panels;
+        let units = sparse.pixels.runs * parts * conv.groups * weights.panels;
         Self {
             conv: conv.clone(),
             parts,
@@ -81,7 +80,6 @@ impl Compute {
             panels: (0..weights.panels).map(panel).collect(),
             nonzeros: sweep::nonzeros_kernel(machine.level),
             lanes,
-
             finisher,
             in_place,
             scratch,
@@ -89,68 +87,22 @@ impl Compute {
         }
     }
 
-    /// Lists, tap by tap, where the input of each of these pixels starts. Zeros make up a pair.
+    /// Lists where each tap meets each of these pixels, in whole pairs.
     unsafe fn list(&self, group: usize, pixels: Range<usize>, buffers: &Buffers, scratch: *mut u8) {
-        let (conv, shape, rows) = (&self.conv, self.conv.output_shape(), pixels.len());
-        let (strides, zeros) = (&conv.input.strides, scratch.cast_const().cast::<f32>());
-        let (along, line) = (
-            self.sparse.axes[self.sparse.axes.len() - 1],
-            rows.next_multiple_of(2),
-        );
-        let along_window = along.checked_sub(FIELD).map(|dim| &conv.windows[dim]);
-        let (step, length) = along_window.map_or((1, conv.batch), |it| (it.stride, it.input));
-        // SAFETY: the scratch was carved for the table of the largest part.
-        let table = unsafe {
-            let table = scratch.add(self.scratch.pointers).cast::<*const f32>();
-            slice::from_raw_parts_mut(table, self.sparse.weights.taps * line + LOOKAHEAD)
-        };
-        table
-            .iter_mut()
-            .skip(line - 1)
-            .step_by(line)
-            .for_each(|last| *last = zeros);
-        let (mut done, kernel) = (0, conv.sum_shape());
-        while done < rows {
-            let first = unravel(pixels.start + done, &shape, &self.sparse.axes);
-            let count = (shape[along] - first[along]).min(rows - done);
-            let outer = [
-                (GROUP, group),
-                (BATCH, if along == BATCH { 0 } else { first[BATCH] }),
-            ];
-            let sample: isize = outer
-                .map(|(axis, at)| at as isize * strides[axis])
-                .iter()
-                .sum();
-            let mut lines = table[done..].chunks_mut(line);
-            for_each_index(&kernel[1..], |taps| {
-                let (mut offset, mut is_inside, mut start) = (sample, true, first[BATCH] as isize);
-                for (axis, (window, tap)) in (FIELD..).zip(conv.windows.iter().zip(taps)) {
-                    let at = (first[axis] * window.stride + tap * window.dilation) as isize
-                        - window.padding;
-                    if axis == along {
-                        start = at;
-                    } else {
-                        offset = offset.wrapping_add(at.wrapping_mul(strides[axis]));
-                        is_inside &= (at as usize) < window.input;
-                    }
-                }
-                let origin = buffers.operands[INPUT]
-                    .cast_const()
+        let (conv, line) = (&self.conv, pixels.len().next_multiple_of(2));
+        // SAFETY: the group is within the input, and the scratch was carved for the largest table.
+        let (input, table) = unsafe {
+            let table = scratch.add(self.scratch.pointers).cast();
+            (
+                buffers.operands[INPUT]
                     .cast::<f32>()
-                    .wrapping_offset(offset);
-                let line = &mut lines.next().expect("each tap has a line")[..count];
-                point(
-                    line,
-                    is_inside.then_some((origin, strides[along])),
-                    (start, step),
-                    length,
-                    zeros,
-                );
-            });
-            done += count;
-        }
-        let end = table.len() - LOOKAHEAD;
-        table[end..].fill(zeros);
+                    .offset(group as isize * conv.input.strides[GROUP]),
+                slice::from_raw_parts_mut(table, self.sparse.weights.taps * line + LOOKAHEAD),
+            )
+        };
+        self.sparse
+            .pixels
+            .list(conv, pixels, [input, scratch.cast()], line, table);
     }
 
     /// Computes one panel for the listed pixels, the first of which is at `corner` of the output.
@@ -261,12 +213,7 @@ impl Kernel for Compute {
     }
 
     unsafe fn run(&self, task: usize, buffers: &Buffers, scratch: *mut u8) {
-        let Sparse {
-            run,
-            runs,
-            ref axes,
-            ..
-        } = self.sparse;
+        let Pixels { run, runs, .. } = self.sparse.pixels;
         let (panels, shape) = (self.panels.len(), self.conv.output_shape());
         let all_panels = self.conv.groups * panels;
         let units = share(runs * self.parts * all_panels, self.tasks, task);
@@ -283,7 +230,7 @@ impl Kernel for Compute {
                 if is_cold {
                     self.list(group, first..first + within.len(), buffers, scratch);
                 }
-                let mut corner = unravel(first, &shape, axes);
+                let mut corner = self.sparse.pixels.index(first, &shape);
                 corner[GROUP] = group;
                 self.multiply(
                     &mut corner,
