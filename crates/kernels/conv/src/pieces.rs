@@ -48,6 +48,15 @@ impl Piece {
         }
     }
 
+    /// Names what a routine for it packs. The input's shape decides which dimensions are forgotten,
+    /// and so which taps a method finds in which place.
+    fn packing(&self, routine: &Routine) -> String {
+        match &self.conv.sum_shape()[1..] {
+            kernel if kernel.iter().all(|&taps| taps == 1) => routine.packing.clone(),
+            kernel => format!("{} of {kernel:?}", routine.packing),
+        }
+    }
+
     /// Forgets steps that are never taken, and dimensions of one product.
     fn simplified(mut self) -> Self {
         for dim in (0..self.conv.windows.len()).rev() {
@@ -199,6 +208,7 @@ pub fn join(first: Option<(Piece, Routine)>, mut rest: Vec<(Piece, Routine)>) ->
     if let (None, [(piece, routine)]) = (&first, rest.as_mut_slice())
         && piece.shifts.iter().all(|&shift| shift == 0)
     {
+        routine.packing = piece.packing(routine);
         return mem::take(routine);
     }
     let (mut packed, mut workspace) = (Carver::default(), Carver::default());
@@ -213,6 +223,7 @@ pub fn join(first: Option<(Piece, Routine)>, mut rest: Vec<(Piece, Routine)>) ->
         .map_or(0, |(_, routine)| routine.phases.len());
     let rest = rest.into_iter().map(|planned| (delay, planned));
     for (delay, (piece, routine)) in rest.chain(first.map(|planned| (0, planned))) {
+        let packing = piece.packing(&routine);
         let packed = packed.take::<u8>(routine.packed_bytes);
         let workspace = workspace.take::<u8>(routine.workspace_bytes);
         let stages = [(0, routine.prepare), (delay, routine.phases)];
@@ -228,7 +239,7 @@ pub fn join(first: Option<(Piece, Routine)>, mut rest: Vec<(Piece, Routine)>) ->
             }
         }
         let (shift, strides) = (piece.shifts[WEIGHTS], &piece.conv.weights.strides);
-        packings.push(format!("{} from {shift} by {strides:?}", routine.packing));
+        packings.push(format!("{packing} from {shift} by {strides:?}"));
         descriptions.push(routine.description);
     }
     let [prepare, phases] =

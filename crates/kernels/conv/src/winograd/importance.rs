@@ -14,8 +14,8 @@ use super::{products::PANEL_VECTORS, weights::WeightLayout};
 const RANGE: f32 = (1u32 << 30) as f32;
 /// From here up, a transform of the weights might overflow.
 const TOO_LARGE: f32 = 1e20;
-/// Shares within this factor of one another count as equal. Those of ordinary weights are.
-const SLACK: f32 = 16.0;
+/// Shares within this factor of one another count as equal. Those of random weights nearly are.
+const SLACK: f32 = 4.0;
 
 /// Writes the most and the least importance of each input channel in one panel. `magnitudes` has a
 /// row for each, with the sum over its taps for each of the panel's columns.

@@ -3,9 +3,11 @@
 mod case;
 mod sparse;
 
+use std::{collections::HashMap, ptr, slice};
+
 use case::Case;
 use tremula_conv::Method;
-use tremula_kernel::{Level, Machine};
+use tremula_kernel::{AlignedBytes, Buffers, Level, Machine};
 use tremula_types::{ElementType, Window};
 
 fn machines(threads: usize) -> impl Iterator<Item = Machine> {
@@ -224,6 +226,37 @@ fn channels_that_an_output_ignores_hide_no_marker_from_it() {
 }
 
 #[test]
+fn a_large_channel_that_cancels_itself_hides_no_marker() {
+    let (mut rng, plane) = (fastrand::Rng::with_seed(11), 24 * 24);
+    let unpadded = Window {
+        output: 22,
+        padding: 0,
+        ..same_window(24, 3, 1, 1)
+    };
+    let mut case = Case::dense([1, 1, 16, 32], vec![unpadded; 2]);
+    (case.conv.exact, case.conv.method) = (false, Some(Method::Winograd));
+    case.fill(|| rng.f32() - 0.5);
+    case.input[..plane].fill(101_325.0);
+    for (output, filter) in case.weights.chunks_mut(16 * 9).enumerate() {
+        let edge = [1.0, 0.0, -1.0].map(|weight| weight / 1024.0).repeat(3);
+        filter[..9].copy_from_slice(&if output < 16 {
+            vec![1.0 / 64.0; 9]
+        } else {
+            edge
+        });
+    }
+    case.input[3 * plane + 12 * 24 + 12] = -99999.0;
+    let exact = case.exact();
+    for machine in machines(2) {
+        let (got, plan) = case.run(&machine);
+        let near = |(&got, exact): (&f32, &f64)| {
+            (f64::from(got) - exact).abs() <= 2e-3 * exact.abs().max(1.0)
+        };
+        assert!(got.iter().zip(&exact).all(near), "{plan}");
+    }
+}
+
+#[test]
 fn an_infinite_weight_gives_infinities_in_its_channel_alone() {
     let unpadded = Window {
         output: 14,
@@ -256,6 +289,49 @@ fn long_sums_of_one_value_keep_the_error_bound() {
         for machine in machines(2) {
             let (got, plan) = case.run(&machine);
             assert!(case::error(&got, &exact) <= 1e-5, "{plan}");
+        }
+    }
+}
+
+#[test]
+fn shapes_that_name_one_packing_pack_the_same_weights() {
+    let (mut rng, mut known) = (fastrand::Rng::with_seed(10), HashMap::new());
+    for round in 0..600 {
+        let kernel = [[3, 3, 1], [3, 1, 3], [1, 3, 3], [3, 1, 1]][round % 4];
+        let windows = kernel.map(|taps| same_window([1, 1, 2, 8, 13][rng.usize(..5)], taps, 1, 1));
+        let mut case = Case::dense([1, 1, 64, 64], windows.to_vec()).with_channels_last();
+        (case.conv.exact, case.conv.method) = (
+            false,
+            [None, Some(Method::Winograd), Some(Method::Sparse)][round % 3],
+        );
+        let mut weights = Vec::from_iter((0..64 * 64 * 9).map(|at| at as f32));
+        for machine in machines(2) {
+            let routine = tremula_conv::plan(&case.conv, &machine);
+            let [mut packed, mut scratch] =
+                [routine.packed_bytes, routine.scratch_bytes()].map(AlignedBytes::new);
+            let operands = [
+                ptr::null_mut(),
+                weights.as_mut_ptr().cast(),
+                ptr::null_mut(),
+            ];
+            let buffers = Buffers {
+                operands: &operands,
+                packed: packed.as_mut_ptr(),
+                workspace: ptr::null_mut(),
+            };
+            // SAFETY: packing reads only the weights, and writes only the packed buffer and scratch.
+            let bytes = unsafe {
+                for kernel in &routine.prepare {
+                    (0..kernel.tasks())
+                        .for_each(|task| kernel.run(task, &buffers, scratch.as_mut_ptr()));
+                }
+                slice::from_raw_parts(buffers.packed, routine.packed_bytes).to_vec()
+            };
+            let name = (kernel, machine.level, routine.packing.clone(), bytes.len());
+            assert!(
+                *known.entry(name).or_insert(bytes.clone()) == bytes,
+                "round {round}: {routine:?}"
+            );
         }
     }
 }
