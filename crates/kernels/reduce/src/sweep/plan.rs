@@ -125,8 +125,13 @@ fn loops(job: &Job, machine: &Machine) -> (Loops, Formula) {
 impl Draft<'_> {
     /// The most rows in a tile, if each reads and keeps this many elements.
     fn most_rows(&self, rows: &Axis, reads: usize, keeps: usize) -> usize {
-        let fair = (rows.size * nest::volume(&self.job.kept)).div_ceil(self.tasks);
-        fair.min(TILE_ELEMENTS / reads).min(self.strip / keeps)
+        let all = rows.size * nest::volume(&self.job.kept);
+        // Memory is quickest in long streams.
+        let is_far = all.saturating_mul(reads) > self.machine.l3 / size_of::<f32>();
+        let elements = TILE_ELEMENTS * if is_far { 16 } else { 1 };
+        all.div_ceil(self.tasks)
+            .min(elements / reads)
+            .min(self.strip / keeps)
     }
 
     fn along_rows(&self, rows: Axis, columns: Axis) -> Tiling {
