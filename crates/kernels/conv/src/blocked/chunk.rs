@@ -2,7 +2,7 @@
 
 use std::{iter, mem};
 
-use tremula_kernel::{Buffers, Finish, Product, Rows, Segment};
+use tremula_kernel::{Buffers, Finish, Product, Rows, Segment, share};
 use tremula_matmul::Block;
 
 use super::{Blocked, Delivery, Region};
@@ -189,6 +189,14 @@ impl Blocked {
         let [rows, columns] = layout
             .tile_axes()
             .map(|axis| mem::replace(&mut lines[axis], 1));
+        // A last panel of one vector would wait on the latency of its sums, so then they are evened out.
+        let (lanes, panel_width) = (self.microkernel.lanes, self.microkernel.panel);
+        let vectors = columns.div_ceil(lanes);
+        let panels = if panel_width > 2 * lanes && vectors * lanes % panel_width == lanes {
+            columns.div_ceil(panel_width)
+        } else {
+            1
+        };
         let swapped = |axis, at| {
             let (input, weights) = layout.sum_offsets(axis, at);
             (weights, input)
@@ -197,36 +205,40 @@ impl Blocked {
         unsafe {
             let segments = self.list(outer, chunk, swapped, scratch.add(self.scratch.segments));
             for_each_index(&lines, |index| {
-                let product = Product {
-                    rows,
-                    columns,
-                    depth,
-                    segments,
-                    a: weights.add(index[GROUP] * layout.weights[0]),
-                    a_rows: Rows::Strided(1),
-                    a_step: layout.panel as isize,
-                    b: input.add(place(index, &layout.reach)),
-                    b_step: b_step as isize,
-                    b_panel: self.microkernel.panel as isize,
-                    c: scratch
-                        .add(self.scratch.sums)
-                        .cast::<f32>()
-                        .add(place(index, &sums)),
-                    c_stride: sums[CHANNEL] as isize,
-                    accumulate,
-                    fetch_result: true,
-                    ..Product::EMPTY
-                };
-                let Delivery::InPlace(finisher) = &self.delivery else {
-                    return self.microkernel.run(&product);
-                };
                 let corner = block.at(index);
-                self.multiply_in_place(
-                    product,
-                    finisher.at(&buffers.operands[OUTPUT..], &corner),
-                    is_last,
-                    scratch,
-                );
+                for panel in 0..panels {
+                    let vectors = share(vectors, panels, panel);
+                    let first = vectors.start * lanes;
+                    let product = Product {
+                        rows,
+                        columns: columns.min(vectors.end * lanes) - first,
+                        depth,
+                        segments,
+                        a: weights.add(index[GROUP] * layout.weights[0]),
+                        a_rows: Rows::Strided(1),
+                        a_step: layout.panel as isize,
+                        b: input.add(place(index, &layout.reach) + first),
+                        b_step: b_step as isize,
+                        b_panel: panel_width as isize,
+                        c: scratch
+                            .add(self.scratch.sums)
+                            .cast::<f32>()
+                            .add(place(index, &sums) + first),
+                        c_stride: sums[CHANNEL] as isize,
+                        accumulate,
+                        fetch_result: true,
+                        ..Product::EMPTY
+                    };
+                    match &self.delivery {
+                        Delivery::InPlace(finisher) => {
+                            let matrix = finisher
+                                .at(&buffers.operands[OUTPUT..], &corner)
+                                .moved(0, first);
+                            self.multiply_in_place(product, matrix, is_last, scratch);
+                        }
+                        Delivery::Staged(_) => self.microkernel.run(&product),
+                    }
+                }
             });
         }
     }
@@ -260,6 +272,7 @@ impl Blocked {
         // SAFETY: as in `multiply`.
         unsafe {
             let out = scratch.add(self.scratch.sums).cast::<f32>();
+            let results = &buffers.operands[OUTPUT..];
             let mut slide = Slide {
                 rows,
                 columns,
@@ -277,25 +290,44 @@ impl Blocked {
                 accumulate,
                 finish: Finish::default(),
             };
+            // Small planes take little longer to sum than to find, so groups go by even steps.
+            let groups = mem::replace(&mut planes[GROUP], 1);
             for_each_index(&planes, |index| {
                 slide.input = input.wrapping_add(place(index, &layout.reach));
                 slide.weights = weights.add(place(&index[GROUP..FIELD], &layout.weights));
-                let Delivery::InPlace(finisher) = &self.delivery else {
-                    slide.sums = out.add(place(index, &sums));
-                    return (self.slide)(&slide);
+                let (mut corner, mut sums_step) = (block.at(index), sums[GROUP] as isize);
+                let finisher = match &self.delivery {
+                    Delivery::InPlace(finisher) => {
+                        let output = finisher.at(results, &corner).output();
+                        (slide.sums, slide.sums_row) = (output.at.cast(), output.strides[0]);
+                        (slide.columns, sums_step) =
+                            (block.count[vector_axis], self.conv.output.strides[GROUP]);
+                        self.conv.epilogue.as_ref().and(Some(finisher))
+                    }
+                    Delivery::Staged(_) => {
+                        slide.sums = out.add(place(index, &sums));
+                        None
+                    }
                 };
-                let corner = block.at(index);
-                let plane = finisher.at(&buffers.operands[OUTPUT..], &corner);
-                let output = plane.output();
-                (slide.sums, slide.sums_row) = (output.at.cast(), output.strides[0]);
-                (slide.columns, slide.finish) = (block.count[vector_axis], plane.finish());
-                (self.slide)(&slide);
-                plane.complete(
-                    slide.sums,
-                    rows,
-                    slide.columns,
-                    scratch.add(self.scratch.finisher),
-                );
+                for _ in 0..groups {
+                    match finisher.map(|it| it.at(results, &corner)) {
+                        Some(plane) => {
+                            slide.finish = plane.finish();
+                            (self.slide)(&slide);
+                            plane.complete(
+                                slide.sums,
+                                rows,
+                                slide.columns,
+                                scratch.add(self.scratch.finisher),
+                            );
+                            corner[GROUP] += 1;
+                        }
+                        None => (self.slide)(&slide),
+                    }
+                    slide.input = slide.input.wrapping_add(layout.reach[GROUP]);
+                    slide.weights = slide.weights.wrapping_add(layout.weights[0]);
+                    slide.sums = slide.sums.wrapping_offset(sums_step);
+                }
             });
         }
     }

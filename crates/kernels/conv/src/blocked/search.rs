@@ -309,12 +309,19 @@ impl<'a> Search<'a> {
         let chains = layout.chunk.iter().product::<usize>() / chain.taps;
 
         // Each chain of each tile works out its masks, and a stride doubles its loads.
-        let masking = if layout.borrowed {
-            [2.0, 20.0][chain.stride - 1] * (rows.div_ceil(8) * vectors * chains) as f64
-        } else {
-            0.0
+        let masking = match layout.borrowed {
+            true => [2.0, 14.0][chain.stride - 1] * (rows.div_ceil(8) * vectors * chains) as f64,
+            false => 0.0,
         };
-        planes * (80.0 + masking + sliding::cycles(rows, vectors, chains, chain))
+        // With registers for tiles two vectors wide, a plane that is read in place hides its delays,
+        // the more so if few outputs read it again.
+        let is_roomy = layout.borrowed && self.machine.level.registers() >= 32;
+        let pace = match self.conv.out_channels {
+            _ if !is_roomy => 1.0,
+            ..=4 => 0.72,
+            _ => 0.88,
+        };
+        planes * pace * (120.0 + masking + sliding::cycles(rows, vectors, chains, chain))
             + 2.0 * chains as f64
     }
 }
