@@ -16,7 +16,7 @@ use crate::{
     lattice::Lattice,
     problem::{BATCH, CHANNEL, Convolution, FIELD, GROUP, INPUT, OUTPUT, WEIGHTS},
     sliding::{self, Chain, Feed, Slide, SlideFn},
-    stage::{Axis, Clip, Span, Stager},
+    stage::{Clip, Span, Stager},
 };
 
 /// The most outputs in a block along the innermost dimension, and along the one before it.
@@ -179,17 +179,12 @@ impl Plan {
     ) -> Self {
         let (lanes, rank, channels) = (machine.level.lanes(), conv.windows.len(), conv.groups);
         let (along, inner) = (FIELD + rank - 1, conv.windows[rank - 1]);
-        let sizes: Dims = [channels, 1].into_iter().chain(conv.sum_shape()).collect();
+        let sizes = conv.weights_shape();
         let weights_order: Dims = (3..3 + rank).chain([2, 1, 0]).collect();
         let mut padded = sizes.clone();
         padded[0] = odd_lines(channels);
         let (weights, weights_len) = lay_out(&padded, &weights_order);
-        let axes = (0..sizes.len()).map(|axis| Axis {
-            size: sizes[axis],
-            from: conv.weights.strides[axis],
-            step: 1,
-            to: weights[axis],
-        });
+        let stager = Stager::of_weights(&conv, &weights, &weights_order, machine.level);
 
         let (table, table_len) = lay_out(&extents, &(0..rank).collect::<Dims>());
         let (mut chains, mut segments) = (Dims::from_slice(&sizes[3..]), Vec::new());
@@ -250,7 +245,7 @@ impl Plan {
             bytes: carver.bytes,
         };
         Self {
-            stager: Stager::new(axes.collect(), &weights_order, machine.level),
+            stager,
             slide: sliding::kernel(
                 machine.level,
                 if conv.in_channels > 1 {

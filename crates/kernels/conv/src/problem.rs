@@ -108,6 +108,13 @@ impl Convolution {
         iter::once(self.in_channels).chain(kernel).collect()
     }
 
+    pub(crate) fn weights_shape(&self) -> Dims {
+        [self.groups, self.out_channels]
+            .into_iter()
+            .chain(self.sum_shape())
+            .collect()
+    }
+
     /// The output, then the epilogue's operands.
     pub(crate) fn results(&self) -> impl Iterator<Item = &Operand> {
         iter::once(&self.output).chain(self.epilogue.iter().flat_map(|it| &it.operands))

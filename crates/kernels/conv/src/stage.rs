@@ -6,7 +6,10 @@ use tremula_kernel::Level;
 use tremula_matmul::{Copier, Matrix, Panels};
 use tremula_types::ElementType;
 
-use crate::index::{Dims, PerAxis, for_each_index};
+use crate::{
+    index::{Dims, PerAxis, for_each_index},
+    problem::Convolution,
+};
 
 /// A slab of up to this many floats is quicker to zero whole than edge by edge.
 const SMALL_SLAB: usize = 512;
@@ -63,6 +66,22 @@ impl Stager {
             lanes: level.lanes(),
             copier: Copier::of(level),
         }
+    }
+
+    /// For the weights, which take the strides `to`.
+    pub fn of_weights(conv: &Convolution, to: &[usize], order: &[usize], level: Level) -> Self {
+        let axes = conv
+            .weights_shape()
+            .into_iter()
+            .zip(&conv.weights.strides)
+            .zip(to);
+        let axes = axes.map(|((size, &from), &to)| Axis {
+            size,
+            from,
+            step: 1,
+            to,
+        });
+        Self::new(axes.collect(), order, level)
     }
 
     /// Stages a box. `zeroed` is the clip whose zeros the scratch holds already, if any, and

@@ -66,7 +66,10 @@ pub(crate) struct Workload {
     /// The elements in all the calls of a run.
     pub elements: usize,
     /// Whether the operands are too large for a core's own cache.
-    #[allow(dead_code, reason = "only the x86-64 code generator reads it")]
+    #[cfg_attr(
+        not(all(target_arch = "x86_64", unix)),
+        allow(dead_code, reason = "only the x86-64 code generator reads it")
+    )]
     pub prefetches: bool,
     /// Whether the results are too many to stay in the cache.
     pub streams: bool,

@@ -189,17 +189,8 @@ impl Blocked {
             to: layout.input[axis],
         });
         let input = Stager::new(input.collect(), &layout.input_order, machine.level);
-        let sizes = [conv.groups, conv.out_channels]
-            .into_iter()
-            .chain(conv.sum_shape());
-        let weights = sizes.zip(&conv.weights.strides).zip(&layout.weights);
-        let weights = weights.map(|((size, &from), &to)| Axis {
-            size,
-            from,
-            step: 1,
-            to,
-        });
-        let weights = Stager::new(weights.collect(), &layout.weights_order, machine.level);
+        let weights =
+            Stager::of_weights(conv, &layout.weights, &layout.weights_order, machine.level);
         let delivery = Delivery::new(conv, &layout, machine);
 
         // Blocks that share the larger operand are neighbours, so one thread reads it once.

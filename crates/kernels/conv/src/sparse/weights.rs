@@ -8,7 +8,7 @@ use super::sweep::MOST_DEPTH;
 use crate::{
     index::{Dims, PerAxis, lay_out},
     problem::{Convolution, WEIGHTS},
-    stage::{Axis, Clip, Span, Stager},
+    stage::{Clip, Span, Stager},
 };
 
 /// `[group, panel, slab, tap, input channel, output channel]`, in blocks of one tap. A panel's blocks
@@ -102,26 +102,11 @@ pub struct PackWeights {
 impl PackWeights {
     /// Stages a slab whose rows have `stride` floats.
     fn stager(&self, stride: usize) -> Stager {
-        let conv = &self.conv;
-        let sizes: Dims = [conv.groups, conv.out_channels]
-            .into_iter()
-            .chain(conv.sum_shape())
-            .collect();
-        let order: Dims = [0]
-            .into_iter()
-            .chain(3..sizes.len())
-            .chain([2, 1])
-            .collect();
-        let mut slab = sizes.clone();
+        let mut slab = self.conv.weights_shape();
+        let order: Dims = [0].into_iter().chain(3..slab.len()).chain([2, 1]).collect();
         slab[..3].copy_from_slice(&[1, stride, self.layout.depth]);
         let (to, _) = lay_out(&slab, &order);
-        let axes = (0..sizes.len()).map(|axis| Axis {
-            size: sizes[axis],
-            from: conv.weights.strides[axis],
-            step: 1,
-            to: to[axis],
-        });
-        Stager::new(axes.collect(), &order, self.level)
+        Stager::of_weights(&self.conv, &to, &order, self.level)
     }
 }
 

@@ -233,21 +233,16 @@ unsafe fn deliver<S: Isa, const N: usize>(delivery: &Delivery) {
                         }
                         prefetch(to.wrapping_add(lead));
                         match lanes == S::LANES {
-                            true => simd.store(to, clamp::<S>(value, bounds)),
-                            false => simd.store_first(to, lanes, clamp::<S>(value, bounds)),
+                            true => simd.store(to, simd.clamp(value, bounds[0], bounds[1])),
+                            false => {
+                                simd.store_first(to, lanes, simd.clamp(value, bounds[0], bounds[1]))
+                            }
                         }
                     },
                 );
             },
         );
     }
-}
-
-/// Written as comparisons so that a NaN passes on every instruction set.
-#[inline(always)]
-fn clamp<S: Isa>(value: Vector<S>, [low, high]: [Vector<S>; 2]) -> Vector<S> {
-    let raised = low.simd_gt(value).select(low, value);
-    high.simd_lt(raised).select(high, raised)
 }
 
 /// Gives the first `wanted` outputs of a line, at least one. Output `i` is the sum of each point's
